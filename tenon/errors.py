@@ -1,0 +1,25 @@
+"""Every error that a user can cause. Each message names the cause and says what to do."""
+
+
+class TenonError(Exception):
+    """The base of all errors that come from a user's model, files, inputs or machine."""
+
+
+class ModelError(TenonError):
+    """The model is unreadable or contradicts itself, or the options given for it do."""
+
+
+class UnsupportedError(TenonError):
+    """The model is valid, but uses something that Tenon cannot compile."""
+
+
+class InputError(TenonError):
+    """The values given to a run, or the way the run was asked for, do not fit the model."""
+
+
+class ArtifactError(TenonError):
+    """A compiled module cannot be built, read or written."""
+
+
+class TargetError(TenonError):
+    """The target is unknown, or this machine cannot run code built for it."""
