@@ -1,0 +1,1 @@
+"""From kernels and the host program to a shared library."""

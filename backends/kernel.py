@@ -1,0 +1,28 @@
+"""A compiled kernel, as the host program sees it."""
+
+from dataclasses import dataclass
+
+from tenon.ir.dims import Dim
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    """An object file that defines one function:
+
+        int32_t SYMBOL(void *input..., void *result, void *scratch, int64_t dim..., int64_t part, int64_t parts)
+
+    The inputs are the body's arguments and the dims its symbols, in order. Pointers need only the alignment of
+    their elements, except `scratch`, which needs 64 bytes and belongs to this part alone. Calling it once for
+    each part, in any order or at once, computes the result. It is not called for an empty result.
+
+    It returns 0, or `i + 1` for `faults[i]`.
+    """
+
+    symbol: str
+    object_code: bytes
+    scratch_bytes: Dim
+    """For each part, in terms of the body's symbols."""
+    work: Dim
+    """A rough cost in flops, in terms of the body's symbols. It is 0 if the kernel cannot be split."""
+    faults: tuple[tuple[int, str], ...] = ()
+    """The position of the body's node that failed, and what went wrong."""

@@ -1,0 +1,1 @@
+"""The intermediate representation: one core, shared by the `nn`, `kernel` and `exec` dialects."""

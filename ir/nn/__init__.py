@@ -1,0 +1,87 @@
+"""The `nn` dialect: pure tensor ops. Each op is a class, and most have a function that builds it."""
+
+from tenon.ir.nn.broadcasting import broadcast_shapes
+from tenon.ir.nn.composite import BatchNorm, Composite, Gelu, LayerNorm, Softmax, batch_norm, gelu, layer_norm, softmax
+from tenon.ir.nn.control import Call, If, Loop, RegionOp, call, cond, loop
+from tenon.ir.nn.elementwise import (
+    Bitcast,
+    Cast,
+    Elementwise,
+    Pointwise,
+    as_value,
+    bitcast,
+    cast,
+    elementwise,
+    equal,
+    maximum,
+    minimum,
+    select,
+)
+from tenon.ir.nn.guards import require_at_most, require_equal
+from tenon.ir.nn.indexing import (
+    ArgSort,
+    Gather,
+    GatherElements,
+    NonZero,
+    Scatter,
+    WrapIndex,
+    argsort,
+    gather,
+    gather_elements,
+    nonzero,
+    scatter,
+    wrap_index,
+)
+from tenon.ir.nn.linear import Conv, MatMul, Pool, Windowed, conv, matmul, pool
+from tenon.ir.nn.movement import (
+    Broadcast,
+    Concat,
+    Pad,
+    Reshape,
+    Retype,
+    Slice,
+    Transpose,
+    broadcast,
+    concat,
+    conform,
+    inverse_permutation,
+    normalize_axis,
+    pad,
+    replaced,
+    reshape,
+    retype,
+    slice_axis,
+    strided_slice,
+    transpose,
+    with_rank,
+)
+from tenon.ir.nn.reduction import Cumulative, Reduce, cumulative, reduce
+from tenon.ir.nn.values import (
+    BindDims,
+    Check,
+    Constant,
+    Dims,
+    Guard,
+    Iota,
+    RandomKey,
+    bind_dims,
+    check,
+    constant,
+    constant_of,
+    dims_tensor,
+    iota,
+    random_key,
+)
+
+__all__ = [
+    "ArgSort", "BatchNorm", "BindDims", "Bitcast", "Broadcast", "Call", "Cast", "Check", "Composite", "Concat",
+    "Constant", "Conv", "Cumulative", "Dims", "Elementwise", "Gather", "GatherElements", "Gelu", "Guard", "If",
+    "Iota", "LayerNorm", "Loop", "MatMul", "NonZero", "Pad", "Pointwise", "Pool", "RandomKey", "Reduce", "RegionOp",
+    "Reshape", "Retype", "Scatter", "Slice", "Softmax", "Transpose", "Windowed", "WrapIndex", "argsort", "as_value",
+    "batch_norm", "bind_dims", "bitcast", "broadcast", "broadcast_shapes", "call", "cast", "check", "concat",
+    "cond", "conform", "constant", "constant_of", "conv", "cumulative", "dims_tensor", "elementwise", "equal",
+    "gather", "gather_elements", "gelu", "inverse_permutation", "iota", "layer_norm", "loop", "matmul", "maximum",
+    "minimum", "nonzero", "normalize_axis", "pad", "pool", "random_key", "reduce", "replaced", "require_at_most",
+    "require_equal", "reshape", "retype", "scatter", "select", "slice_axis", "softmax", "strided_slice",
+    "transpose", "with_rank", "wrap_index",
+]  # fmt: skip

@@ -1,0 +1,111 @@
+"""Ops that are defined by a decomposition into simpler ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tenon.ir.builder import Builder, emit
+from tenon.ir.core import Block, Op, Value
+from tenon.ir.nn.elementwise import Pointwise, cast, elementwise
+from tenon.ir.nn.movement import conform, normalize_axis, reshape
+from tenon.ir.nn.reduction import reduce
+from tenon.ir.types import TensorType, Type, compute_type, is_float
+
+
+class Composite(Op):
+    """A float op whose result has the type of its first operand."""
+
+    def decompose(self, *inputs: Any) -> Value:
+        """Builds the op from others, in fp32 or wider."""
+        raise NotImplementedError(self.name)
+
+    def infer(self, *inputs: Any) -> TensorType:
+        self.expect(inputs and all(is_float(t.dtype) for t in inputs), "needs floats", *inputs)
+        result = self.definition(inputs).results[0].type
+        self.expect(result == inputs[0], "the parameters are larger than the input", *inputs)
+        return TensorType(result.dtype, result.shape)
+
+    def expand(self, inputs: Sequence[Value]) -> Value:
+        """Builds the decomposition in the current block."""
+        dtype = inputs[0].dtype
+        return cast(self.decompose(*(cast(x, compute_type(dtype)) for x in inputs)), dtype)
+
+    def definition(self, types: Sequence[Type]) -> Block:
+        """The decomposition as a block of its own."""
+        with Builder(Block([Value(t) for t in types])) as builder:
+            builder.block.results = [self.expand(builder.block.args)]
+        return builder.block
+
+
+@dataclass(frozen=True)
+class Softmax(Composite):
+    name = "nn.softmax"
+    axis: int
+
+    def decompose(self, x: Value) -> Value:
+        weights = elementwise("exp", x - reduce("max", x, [self.axis]))
+        return weights * (1 / reduce("sum", weights, [self.axis]))
+
+
+@dataclass(frozen=True)
+class LayerNorm(Composite):
+    """Gives the axes from `axis` on a mean of 0 and a variance of 1. Scale and bias are separate ops."""
+
+    name = "nn.layer_norm"
+    axis: int
+    epsilon: float
+
+    def decompose(self, x: Value) -> Value:
+        axes = range(self.axis, x.rank)
+        centred = x - reduce("mean", x, axes)
+        return centred * (1 / elementwise("sqrt", reduce("mean", centred * centred, axes) + self.epsilon))
+
+
+@dataclass(frozen=True)
+class Gelu(Composite, Pointwise):
+    name = "nn.gelu"
+    approximate: bool
+
+    def decompose(self, x: Value) -> Value:
+        if self.approximate:
+            return x * 0.5 * (1 + elementwise("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+        return x * 0.5 * (1 + elementwise("erf", x * math.sqrt(0.5)))
+
+
+@dataclass(frozen=True)
+class BatchNorm(Composite):
+    """Inference on `[batch, channels, ...]`, with a vector each of scale, bias, mean and variance."""
+
+    name = "nn.batch_norm"
+    epsilon: float
+
+    def decompose(self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> Value:
+        def per_channel(vector: Value) -> Value:
+            return reshape(vector, (*vector.shape, *[1] * (x.rank - 2)))
+
+        return (x - per_channel(mean)) * per_channel(scale / elementwise("sqrt", variance + self.epsilon)) + (
+            per_channel(bias)
+        )
+
+
+def softmax(x: Value, axis: int = -1) -> Value:
+    return emit(Softmax(normalize_axis(axis, x.rank)), x)
+
+
+def layer_norm(x: Value, axis: int = -1, epsilon: float = 1e-5) -> Value:
+    return emit(LayerNorm(normalize_axis(axis, x.rank), float(epsilon)), x)
+
+
+def gelu(x: Value, approximate: bool = False) -> Value:
+    return emit(Gelu(approximate), x)
+
+
+def batch_norm(x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float = 1e-5) -> Value:
+    channels = x.shape[normalize_axis(1, x.rank)]
+    vectors = [
+        conform(v, [channels], "each parameter needs one value per channel") for v in (scale, bias, mean, variance)
+    ]
+    return emit(BatchNorm(float(epsilon)), x, *vectors)

@@ -1,0 +1,189 @@
+"""Ops with regions. A region may use any value and symbol that is defined before its op.
+
+A dim of a result that is not known outside the region is one of the op's `symbols`, which takes its
+value from the shape of what the region yields.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tenon.errors import ModelError, UnsupportedError
+from tenon.ir import dims
+from tenon.ir.builder import current, region, resolve
+from tenon.ir.core import Block, Node, Op, Value, dims_in
+from tenon.ir.dims import Dim, Expr
+from tenon.ir.known_values import known
+from tenon.ir.nn.movement import reshape
+from tenon.ir.nn.values import constant
+from tenon.ir.types import BOOL, I64, TensorType, Type
+
+FLAG = TensorType(BOOL, ())
+COUNTER = TensorType(I64, ())
+
+
+@dataclass(frozen=True)
+class RegionOp(Op):
+    types: tuple[TensorType, ...]
+    symbols: tuple[Expr, ...]
+
+    @property
+    def binds(self) -> tuple[Expr, ...]:
+        return self.symbols
+
+    def expect_fit(self, actual: Sequence[Type], declared: Sequence[Type]) -> None:
+        self.expect(len(actual) == len(declared), f"needs {len(declared)} values, not {len(actual)}")
+        for a, b in zip(actual, declared, strict=True):
+            same = all(x == y or y in self.symbols for x, y in zip(a.shape, b.shape, strict=False))
+            self.expect((a.dtype, a.rank) == (b.dtype, b.rank) and same, "a value has the wrong type", a, b)
+
+    def verify(self, node: Node) -> None:
+        for block in node.regions:
+            self.expect(not block.args, "its regions take no arguments")
+            self.expect_fit([v.type for v in block.results], self.types)
+
+
+@dataclass(frozen=True)
+class If(RegionOp):
+    """Runs its first region if the operand, a bool scalar, is true, and else its second."""
+
+    name = "nn.if"
+    region_count = 2
+
+    def infer(self, condition: TensorType) -> Sequence[TensorType]:
+        self.expect(condition == FLAG, "the condition must be a bool scalar", condition)
+        return self.types
+
+
+@dataclass(frozen=True)
+class Call(RegionOp):
+    """Runs its region once: one of the model's own functions, specialised to the values that it captures."""
+
+    name = "nn.call"
+    region_count = 1
+    function: str
+
+    def infer(self) -> Sequence[TensorType]:
+        return self.types
+
+
+@dataclass(frozen=True)
+class Loop(RegionOp):
+    """Runs its region while the condition holds, at most `trips` times unless that is None.
+
+    Operands: the first condition, then the first `carried` values.
+    Region: `(iteration, *carried) -> (condition, *carried, *slices)`.
+    Results: the last carried values, then each slice stacked along a new first axis.
+
+    A symbol in a carried type is bound anew on each iteration. A symbol in a stacked type is the number of
+    iterations (axis 0), or a dim that all slices must share, which is 0 if there are none.
+    """
+
+    name = "nn.loop"
+    region_count = 1
+    carried: int
+    trips: Dim | None
+
+    @property
+    def region_binds(self) -> tuple[Expr, ...]:
+        return tuple(s for s in self.symbols if s in dims_in(self.types[: self.carried]))
+
+    def infer(self, condition: TensorType, *first: TensorType) -> Sequence[TensorType]:
+        self.expect_fit([condition, *first], [FLAG, *self.types[: self.carried]])
+        return self.types
+
+    def verify(self, node: Node) -> None:
+        (body,) = node.regions
+        carried, stacked = self.types[: self.carried], self.types[self.carried :]
+        self.expect([v.type for v in body.args] == [COUNTER, *carried], "the region has the wrong arguments")
+        self.expect(all(t.rank > 0 for t in stacked), "a stacked result needs an axis")
+        slices = [TensorType(t.dtype, t.shape[1:]) for t in stacked]
+        self.expect_fit([v.type for v in body.results], [FLAG, *carried, *slices])
+
+
+Branch = Callable[[], Sequence[Value]]
+Body = Callable[[Value, Sequence[Value]], tuple[Value | None, Sequence[Value], Sequence[Value]]]
+
+
+def cond(condition: Value, if_true: Branch, if_false: Branch) -> list[Value]:
+    condition = reshape(condition, ())
+    blocks = [_build(if_true), _build(if_false)]
+    first, second = (block.results for block in blocks)
+    if len(first) != len(second):
+        raise ModelError(f"the branches give {len(first)} and {len(second)} results")
+    inner, symbols = _bound_in(*blocks), list[Expr]()
+    types = tuple(_generalise(a.type, b.type, inner, symbols) for a, b in zip(first, second, strict=True))
+    return current().emit(If(types, tuple(symbols)), [condition], blocks)
+
+
+def call(function: str, body: Branch) -> list[Value]:
+    block = _build(body)
+    inner, symbols = _bound_in(block), list[Expr]()
+    types = tuple(_generalise(v.type, v.type, inner, symbols) for v in block.results)
+    return current().emit(Call(types, tuple(symbols), function), [], [block])
+
+
+def loop(trips: Dim | None, condition: Value | None, first: Sequence[Value], body: Body) -> list[Value]:
+    """`body(iteration, carried)` gives `(condition, carried, slices)`; a condition of None is true.
+
+    The body is built again each time that a carried dim turns out to change between iterations.
+    """
+    condition = _flag(condition)
+    carried = [TensorType(v.dtype, v.shape) for v in first]
+    symbols: list[Expr] = []
+    while True:
+        with region([COUNTER, *carried]) as builder:
+            iteration, *args = builder.block.args
+            again, last, slices = body(iteration, args)
+            builder.block.results = [_flag(again), *last, *slices]
+        if len(last) != len(first):
+            raise ModelError(f"the loop starts with {len(first)} carried values, but its body gives {len(last)}")
+        wider = [_generalise(t, v.type, set(), symbols) for t, v in zip(carried, last, strict=True)]
+        if wider == carried:
+            break
+        carried = wider
+
+    flags = [known(flag, current().root.known) for flag in (condition, builder.block.results[0])]
+    trips = None if trips is None else dims.maximum(resolve(trips), 0)
+    if trips is not None and all(flag is not None and flag.dtype == BOOL and flag for flag in flags):
+        count = trips
+    else:
+        count = current().symbol("trips")
+        symbols += [count] if slices else []
+    inner = _bound_in(builder.block) | set(symbols)
+    stacked = []
+    for value in slices:
+        fresh: list[Expr] = []
+        stacked.append(TensorType(value.dtype, (count, *_generalise(value.type, value.type, inner, fresh).shape)))
+        symbols += fresh
+    op = Loop((*carried, *stacked), tuple(symbols), len(carried), trips)
+    return current().emit(op, [condition, *first], [builder.block])
+
+
+def _flag(condition: Value | None) -> Value:
+    return constant(True) if condition is None else reshape(condition, ())
+
+
+def _build(branch: Branch) -> Block:
+    with region() as builder:
+        builder.block.results = list(branch())
+    return builder.block
+
+
+def _bound_in(*blocks: Block) -> set[Expr]:
+    return {symbol for block in blocks for node in block.nodes for symbol in node.op.binds}
+
+
+def _generalise(a: Type, b: Type, inner: set[Expr], symbols: list[Expr]) -> TensorType:
+    """A type that fits both and uses no inner symbol. The symbols that this takes are added to `symbols`."""
+    if a.dtype != b.dtype:
+        raise ModelError(f"a value is {a} on one path and {b} on another")
+    if a.rank != b.rank:
+        raise UnsupportedError(f"a value is {a} on one path and {b} on another, but ranks must be known when compiling")
+    shape = []
+    for x, y in zip(a.shape, b.shape, strict=True):
+        if x not in symbols and (x != y or inner.intersection(dims.symbols(x))):
+            symbols.append(x := current().symbol("size"))
+        shape.append(x)
+    return TensorType(a.dtype, tuple(shape))
