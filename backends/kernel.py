@@ -9,13 +9,14 @@ from tenon.ir.dims import Dim
 class CompiledKernel:
     """An object file that defines one function:
 
-        int32_t SYMBOL(void *input..., void *result, void *scratch, int64_t dim..., int64_t part, int64_t parts)
+        int32_t SYMBOL(void *input..., void *result, void *scratch, int32_t *fault,
+                       int64_t dim..., int64_t part, int64_t parts)
 
     The inputs are the body's arguments and the dims its symbols, in order. Pointers need only the alignment of
     their elements, except `scratch`, which needs 64 bytes and belongs to this part alone. Calling it once for
     each part, in any order or at once, computes the result. It is not called for an empty result.
 
-    It returns 0, or `i + 1` for `faults[i]`.
+    It always returns 0, since TVM allows no other value. On `faults[i]` it stores `i + 1` in `*fault` and stops.
     """
 
     symbol: str

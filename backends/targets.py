@@ -75,8 +75,8 @@ def _native() -> Target:
     from tvm_ffi import get_global_func
 
     arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine := platform.machine().lower(), machine)
-    reported = str(get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")())
-    present = {feature[1:] for feature in reported.split(",") if feature.startswith("+")}
+    reported = get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    present = {str(feature) for feature, enabled in reported.items() if enabled}
     levels = [target for target in TARGETS.values() if target.arch == arch and present.issuperset(target.features)]
     if sys.platform != "linux":
         raise TargetError(f"Tenon builds modules for Linux, not {sys.platform}. Name a target: {', '.join(TARGETS)}.")
