@@ -1,0 +1,149 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenon.errors import ModelError
+from tenon.frontend.node import OnnxNode
+from tenon.frontend.registry import converts
+from tenon.ir import dims, nn
+from tenon.ir.core import Value
+from tenon.ir.dims import Dim
+from tenon.ir.types import I64, compute_type, is_float
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How a window slides, with one entry for each space axis."""
+
+    window: Sequence[Dim]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    before: Sequence[Dim]
+    after: Sequence[Dim]
+    overhang: Sequence[Dim]
+    """What `ceil_mode` adds to `after`. It is never counted in an average."""
+
+    @property
+    def pads(self) -> tuple[Sequence[Dim], Sequence[Dim]]:
+        return self.before, [pad + extra for pad, extra in zip(self.after, self.overhang, strict=True)]
+
+
+def read_geometry(node: OnnxNode, x: Value, window: Sequence[Dim]) -> Geometry:
+    """Reads `strides`, `dilations`, `pads`, `auto_pad` and `ceil_mode`."""
+    space = _space(x)
+    count = len(space)
+    strides, dilations = (node.attribute(name) or [1] * count for name in ("strides", "dilations"))
+    pads = node.attribute("pads") or [0] * 2 * count
+    if not len(window) == len(strides) == len(dilations) == count or len(pads) != 2 * count:
+        raise ModelError(f"the kernel, strides, dilations and pads do not fit the {count} space axes of {x.type}")
+    if min(*strides, *dilations, *(dims.bounds(size)[1] for size in window)) < 1 or min(pads) < 0:
+        raise ModelError("the kernel, strides and dilations must be positive, and the pads must not be negative")
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=True)]
+    before, after, overhang = pads[:count], pads[count:], list[Dim]([0] * count)
+    mode = node.attribute("auto_pad") and node.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    for axis, (size, span, stride) in enumerate(zip(space, spans, strides, strict=True)):
+        if mode == "VALID":
+            before[axis] = after[axis] = 0
+        elif mode.startswith("SAME"):
+            total = dims.maximum((dims.ceildiv(size, stride) - 1) * stride + span - size, 0)
+            before[axis] = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            after[axis] = total - before[axis]
+        elif node.attribute("ceil_mode"):
+            spare = size + before[axis] + after[axis] - span
+            # For a dynamic size, stride - 1 gives the same count of windows and keeps the pads static.
+            rounding = -spare % stride if isinstance(spare, int) else stride - 1
+            overhang[axis] = dims.minimum(rounding, span - 1 - after[axis])  # no window starts in the padding
+    return Geometry(window, strides, dilations, before, after, overhang)
+
+
+@converts("Conv")
+def conv(node: OnnxNode) -> Value:
+    x, weights, bias = node.input(0), node.input(1), node.optional(2)
+    if weights.rank != x.rank:
+        raise ModelError(f"the input and the weights need the same rank (got {x.type} and {weights.type})")
+    if window := node.attribute("kernel_shape"):
+        weights = nn.conform(weights, (*weights.shape[:2], *window), "kernel_shape differs from the weights' shape")
+    geometry = read_geometry(node, x, weights.shape[2:])
+    y = nn.conv(x, weights, geometry.strides, geometry.dilations, geometry.pads, node.attribute("group"))
+    if bias is None:
+        return y
+    bias = nn.conform(bias, [y.shape[1]], "the bias needs one value for each output channel")
+    return y + nn.reshape(bias, (*bias.shape, *[1] * (x.rank - 2)))
+
+
+@converts("MaxPool")
+def max_pool(node: OnnxNode) -> list[Value]:
+    x, window = node.input(0), node.attribute("kernel_shape")
+    geometry = read_geometry(node, x, window)
+    y = nn.pool("max", x, window, geometry.strides, geometry.dilations, geometry.pads)
+    if not node.wants(1):
+        return [y]
+    return [y, _indices_of_maxima(x, y, geometry, column_major=bool(node.choice("storage_order", (0, 1))))]
+
+
+@converts("AveragePool")
+def average_pool(node: OnnxNode) -> Value:
+    x, window = node.input(0), node.attribute("kernel_shape")
+    geometry = read_geometry(node, x, window)
+    _expect_floats(x)
+    wide = nn.cast(x, compute_type(x.dtype))
+    total = nn.pool("sum", wide, window, geometry.strides, geometry.dilations, geometry.pads)
+    counted, left_out = list(_space(x)), geometry.pads
+    if node.attribute("count_include_pad"):
+        counted = [a + size + b for a, size, b in zip(geometry.before, counted, geometry.after, strict=True)]
+        left_out = ([0] * len(counted), geometry.overhang)
+    if all(pad == 0 for side in left_out for pad in side):
+        return nn.cast(total / dims.product(window), x.dtype)
+    ones = nn.broadcast(nn.constant(1, wide.dtype), (1, 1, *counted))
+    return nn.cast(total / nn.pool("sum", ones, window, geometry.strides, geometry.dilations, left_out), x.dtype)
+
+
+@converts("GlobalAveragePool")
+def global_average_pool(node: OnnxNode) -> Value:
+    x = node.input(0)
+    _expect_floats(x)
+    return nn.reduce("mean", x, range(2, x.rank))
+
+
+def _space(x: Value) -> Sequence[Dim]:
+    if x.rank < 3:
+        raise ModelError(f"the input needs batch, channel and space axes (got {x.type})")
+    return x.shape[2:]
+
+
+def _expect_floats(x: Value) -> None:
+    if not is_float(x.dtype):
+        raise ModelError(f"it needs floats (got {x.type})")
+
+
+def _indices_of_maxima(x: Value, y: Value, geometry: Geometry, column_major: bool) -> Value:
+    """Where in the flattened `x` each window first has its maximum."""
+    space = _space(x)
+    rank = 2 + 2 * len(space)  # each space axis splits into the window's position and the place in it
+    seen, inside, offset = x, nn.constant(True), nn.constant(0, I64)
+    for axis, size in enumerate(space):
+        starts = _counting(y.shape[2 + axis], 0, 2) * geometry.strides[axis] - geometry.before[axis]
+        places = starts + nn.iota(geometry.window[axis]) * geometry.dilations[axis]
+        seen = nn.gather(seen, nn.minimum(nn.maximum(places, 0), size - 1), 2 + 2 * axis)
+        places = nn.reshape(places, (*places.shape, *[1] * (rank - 4 - 2 * axis)))
+        inside = inside & (places >= 0) & (places < size)
+        offset = offset * size + places
+    maxima = nn.reshape(y, (*y.shape[:2], *(d for size in y.shape[2:] for d in (size, 1))))
+    hits = inside & (nn.equal(seen, maxima) | ~nn.equal(seen, seen))
+    first = nn.reduce("min", nn.select(hits, offset, int(np.iinfo(I64).max)), range(3, rank, 2), keepdims=False)
+    if column_major:
+        rest, first = first, nn.constant(0, I64)
+        for size in reversed(space):
+            rest, first = rest / size, first * size + nn.elementwise("rem", rest, size)
+    plane = _counting(x.shape[0], 0, x.rank) * x.shape[1] + _counting(x.shape[1], 1, x.rank)
+    return plane * dims.product(space) + first
+
+
+def _counting(length: Dim, axis: int, rank: int) -> Value:
+    """0, 1, 2, ... along one axis, with all others of size 1."""
+    return nn.reshape(nn.iota(length), nn.replaced([1] * rank, axis, length))
