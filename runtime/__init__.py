@@ -1,0 +1,1 @@
+"""Loads and runs compiled modules. Needs neither TVM nor ONNX."""

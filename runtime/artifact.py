@@ -1,0 +1,202 @@
+"""A compiled model as data, and the .tenon file that holds it. docs/artifact.md describes the format."""
+
+import contextlib
+import hashlib
+import json
+import mmap
+import os
+import secrets
+import stat
+import struct
+import zipfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tenon.errors import ArtifactError
+from tenon.runtime.manifest import Manifest, field
+
+FORMAT_VERSION = 1
+MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.bin"
+
+_PAGE = 4096
+_HUGE_PAGE = 2 << 20
+_CHUNK = 16 << 20
+_BUILD_ID_IN_WEIGHTS = slice(32, 64)
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # The signature, then the lengths of the name and of the extra fields.
+_EXTRA_HEADER = struct.Struct("<HH")
+_PADDING_FIELD = 0x6E54
+_ZIP64_FIELD_BYTES = 20
+# What zipfile and json raise for bytes that are not what they expect.
+_DAMAGE = (zipfile.BadZipFile, ValueError, EOFError, RuntimeError, struct.error, OverflowError)
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    manifest: Manifest
+    files: Mapping[str, bytes]  # All but the manifest and the weights.
+    weights: NDArray[np.uint8]
+    weights_checksum: str | None = None  # As read from a file, so that saving again cannot bless damaged weights.
+
+    @property
+    def library(self) -> bytes:
+        return self.files[LIBRARY]
+
+
+def assemble(facts: Mapping[str, Any], library: bytes, weights: Iterable[tuple[int, NDArray[Any]]]) -> Artifact:
+    """An artifact from the manifest's JSON form, the library, and each weight array with its offset in bytes."""
+    placed = list(weights)
+    memory = _anonymous_memory(max(offset + array.nbytes for offset, array in placed))
+    for offset, array in placed:
+        memory[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+    memory.flags.writeable = False
+    return Artifact(Manifest.from_json(facts), {LIBRARY: library}, memory)
+
+
+def _anonymous_memory(size: int) -> NDArray[np.uint8]:
+    slack = _HUGE_PAGE if size >= _HUGE_PAGE else 0
+    try:
+        mapping = mmap.mmap(-1, size + slack, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise ArtifactError(f"not enough memory for {size} bytes of weights") from error
+    _advise_huge_pages(mapping)
+    memory = np.frombuffer(mapping, np.uint8)
+    start = -memory.ctypes.data % _HUGE_PAGE if slack else 0
+    return memory[start : start + size]
+
+
+def _advise_huge_pages(mapping: mmap.mmap) -> None:
+    if len(mapping) >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+
+
+def _checksum(content: bytes | NDArray[np.uint8]) -> str:
+    return hashlib.sha256(content if isinstance(content, bytes) else content.data).hexdigest()
+
+
+def write(artifact: Artifact, path: str | os.PathLike[str]) -> None:
+    """Replaces the file in one step, so readers and mappings of the old one are not disturbed."""
+    destination = os.path.realpath(path)
+    if os.path.exists(destination) and not os.path.isfile(destination):
+        raise ArtifactError(f"cannot write {os.fspath(path)}: it is not a regular file")
+    partial = os.path.join(os.path.dirname(destination), f".tenon-{secrets.token_hex(8)}.partial")
+    try:
+        with open(partial, "xb") as file:
+            _write_archive(artifact, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, destination)
+    except OSError as error:
+        raise ArtifactError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+
+
+def _write_archive(artifact: Artifact, file: BinaryIO) -> None:
+    listing = {name: {"size": len(content), "sha256": _checksum(content)} for name, content in artifact.files.items()}
+    listing[WEIGHTS] = {"size": artifact.weights.size, "sha256": _checksum(artifact.weights)}
+    if artifact.weights_checksum not in (None, listing[WEIGHTS]["sha256"]):
+        raise ArtifactError("the module's weights do not match their checksum: the file it came from is damaged")
+    document = {"format": "tenon", "version": FORMAT_VERSION, "files": listing, **artifact.manifest.to_json()}
+
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_entry(MANIFEST), json.dumps(document, indent=1, sort_keys=True))
+        for name in sorted(artifact.files):
+            archive.writestr(_entry(name), artifact.files[name])
+
+        # An extra field pads the header, so that the weights start on a page.
+        zip64 = artifact.weights.size >= zipfile.ZIP64_LIMIT
+        header_bytes = _LOCAL_HEADER.size + len(WEIGHTS) + _EXTRA_HEADER.size + (_ZIP64_FIELD_BYTES if zip64 else 0)
+        padding = -(file.tell() + header_bytes) % _PAGE
+        entry = _entry(WEIGHTS)
+        entry.extra = _EXTRA_HEADER.pack(_PADDING_FIELD, padding) + bytes(padding)
+        with archive.open(entry, "w", force_zip64=zip64) as member:
+            for start in range(0, artifact.weights.size, _CHUNK):
+                member.write(artifact.weights[start : start + _CHUNK].data)
+        entry.extra = b""  # The central directory needs no padding.
+
+
+def _entry(name: str) -> zipfile.ZipInfo:
+    """A stored entry that records neither the time nor the system."""
+    entry = zipfile.ZipInfo(name)
+    entry.create_system = 3
+    entry.external_attr = (stat.S_IFREG | 0o644) << 16
+    return entry
+
+
+def read(path: str | os.PathLike[str], verify: bool = False) -> Artifact:
+    """Checks everything but the weights' content, which only `verify` reads."""
+    name = os.fspath(path)
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise ArtifactError(f"cannot read {name}: it is not a regular file")
+        with open(path, "rb") as file:
+            if file.read(4) != b"PK\x03\x04":
+                raise ArtifactError(f"{name} is not a .tenon file: make one from a model with `tenon compile`")
+            artifact = _read_archive(file, name)
+    except OSError as error:
+        raise ArtifactError(f"cannot read {name}: {error.strerror or error}") from error
+    except _DAMAGE as error:
+        raise ArtifactError(f"{name} is damaged or cut short ({error}): copy or compile it again") from error
+    if verify and _checksum(artifact.weights) != artifact.weights_checksum:
+        raise ArtifactError(f"{name} is damaged (the weights do not match their checksum): copy or compile it again")
+    return artifact
+
+
+def _read_archive(file: BinaryIO, name: str) -> Artifact:
+    with zipfile.ZipFile(file) as archive:
+        document = None
+        if MANIFEST in archive.namelist():
+            document = json.loads(archive.read(_stored_entry(archive, MANIFEST)))
+        if not isinstance(document, dict) or document.get("format") != "tenon":
+            raise ArtifactError(f"{name} is a zip archive with no Tenon manifest, not a .tenon file")
+        version = field(document, "version", int)
+        if version > FORMAT_VERSION:
+            raise ArtifactError(
+                f"{name} has format version {version}, newer than the {FORMAT_VERSION} that this Tenon reads: "
+                "upgrade Tenon, or compile the model again"
+            )
+        manifest = Manifest.from_json(document)
+
+        listing = field(document, "files", dict)
+        files = {}
+        for member in sorted({LIBRARY, WEIGHTS, *listing}):
+            entry, listed = _stored_entry(archive, member), field(listing, member, dict)
+            if entry.file_size != field(listed, "size", int):
+                raise ValueError(f"{member} has the wrong size")
+            if member != WEIGHTS:
+                files[member] = archive.read(entry)
+                if _checksum(files[member]) != field(listed, "sha256", str):
+                    raise ValueError(f"{member} does not match its checksum")
+        weights = _map_entry(file, archive.getinfo(WEIGHTS))
+
+    if weights[_BUILD_ID_IN_WEIGHTS].tobytes().hex() != manifest.build_id:
+        raise ValueError("the weights are from another build")
+    return Artifact(manifest, files, weights, field(listing[WEIGHTS], "sha256", str))
+
+
+def _stored_entry(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
+    entry = archive.NameToInfo.get(name)
+    if entry is None:
+        raise ValueError(f"{name} is missing")
+    if entry.compress_type != zipfile.ZIP_STORED or entry.compress_size != entry.file_size:
+        raise ValueError(f"{name} has been compressed")
+    if not 0 <= entry.header_offset <= archive.start_dir - entry.file_size:
+        raise ValueError(f"{name} lies outside the file")
+    return entry
+
+
+def _map_entry(file: BinaryIO, entry: zipfile.ZipInfo) -> NDArray[np.uint8]:
+    # The whole file is mapped, since huge pages need addresses and file offsets to be aligned alike.
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _advise_huge_pages(mapping)
+    signature, name_bytes, extra_bytes = _LOCAL_HEADER.unpack_from(mapping, entry.header_offset)
+    start = entry.header_offset + _LOCAL_HEADER.size + name_bytes + extra_bytes
+    if signature != b"PK\x03\x04" or start % _PAGE:
+        raise ValueError(f"{entry.filename} does not start on a page")
+    return np.frombuffer(mapping, np.uint8, entry.file_size, start)

@@ -1,0 +1,88 @@
+/* Shared by the runtime's own files, which include it before any system header. */
+#ifndef TENON_INTERNAL_H
+#define TENON_INTERNAL_H
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#define TENON_API __attribute__((visibility("default")))
+
+#include "program.h"
+
+#include <stdbool.h>
+
+#define tn_system_allocate TENON_NAME(tn_system_allocate)
+#define tn_system_free TENON_NAME(tn_system_free)
+#define tn_system_cpus TENON_NAME(tn_system_cpus)
+#define tn_system_memory TENON_NAME(tn_system_memory)
+#define tn_cpu_missing TENON_NAME(tn_cpu_missing)
+#define tn_kernel_float_mode TENON_NAME(tn_kernel_float_mode)
+#define tn_swap_float_mode TENON_NAME(tn_swap_float_mode)
+#define tn_region_reserve TENON_NAME(tn_region_reserve)
+#define tn_pool_take TENON_NAME(tn_pool_take)
+#define tn_pool_put TENON_NAME(tn_pool_put)
+#define tn_pool_grow TENON_NAME(tn_pool_grow)
+#define tn_pool_sweep TENON_NAME(tn_pool_sweep)
+#define tn_memory_release TENON_NAME(tn_memory_release)
+#define tn_fail TENON_NAME(tn_fail)
+
+#define TN_ALIGNMENT 64
+#define TN_MAX_THREADS 256
+#define TN_BUCKETS 256
+
+/* system.c */
+void *tn_system_allocate(size_t bytes); /* Aligned to TN_ALIGNMENT. */
+void tn_system_free(void *memory, size_t bytes);
+int32_t tn_system_cpus(void);
+int64_t tn_system_memory(void);
+
+/* cpu.c */
+const char *tn_cpu_missing(const char *const *features, int32_t index);
+extern const uintptr_t tn_kernel_float_mode;
+uintptr_t tn_swap_float_mode(uintptr_t mode);
+
+/* memory.c */
+typedef struct tn_block tn_block;
+
+typedef struct {
+    char *start;
+    int64_t bytes;
+} tn_region;
+
+typedef struct {
+    int64_t held, limit;
+    tn_region arena, scratch;
+    tn_block *live, *spare[TN_BUCKETS];
+} tn_memory;
+
+bool tn_region_reserve(tn_memory *memory, tn_region *region, int64_t bytes); /* Growing loses the contents. */
+void *tn_pool_take(tn_memory *memory, int64_t bytes);
+void tn_pool_put(tn_memory *memory, void *buffer);
+void *tn_pool_grow(tn_memory *memory, void *buffer, int64_t used, int64_t bytes);
+/* Puts back every live buffer that none of these tensors points into. */
+void tn_pool_sweep(tn_memory *memory, const tenon_tensor *keep, int32_t count);
+void tn_memory_release(tn_memory *memory);
+
+typedef enum { TN_NO_FAULT, TN_OVERFLOW, TN_DIVISION_BY_ZERO } tn_fault;
+
+struct tenon_context {
+    int64_t *dims;
+    void **buffers;
+    const char *weights;
+    int32_t threads;
+    tenon_workers *workers;
+    bool owns_workers;
+    bool prepared; /* `prepare` has succeeded for the input dims now in their slots. */
+    bool placed;   /* The arena's buffers have their addresses for those dims. */
+    tn_fault fault;
+    uint64_t next_key;
+    tenon_tensor *outputs; /* Of the run in progress. */
+    tn_memory memory;
+    char error[1024];
+};
+
+/* errors.c. Sets the context's message and returns `status`. The format takes %s, %d (int32_t), %l (int64_t),
+ * %T (the shape of a tenon_tensor) and %I (the shape of a tenon_tensor_info). */
+tenon_status tn_fail(tenon_context *context, tenon_status status, const char *format, ...);
+
+#endif

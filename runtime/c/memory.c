@@ -1,0 +1,116 @@
+/* A context's memory: the arena, the scratch and a pool of size buckets, all counted against one limit. */
+#include "internal.h"
+
+#include <string.h>
+
+/* Sits in the TN_ALIGNMENT bytes before a pooled buffer. A live block is linked both ways, a spare one forwards. */
+struct tn_block {
+    tn_block *next, **link;
+    int64_t bytes;
+    int32_t bucket;
+};
+
+static void *contents(tn_block *block) { return (char *)block + TN_ALIGNMENT; }
+
+static tn_block *block_of(void *buffer) { return (tn_block *)((char *)buffer - TN_ALIGNMENT); }
+
+static void give_back(tn_memory *memory, void *start, int64_t bytes) {
+    tn_system_free(start, (size_t)bytes);
+    memory->held -= bytes;
+}
+
+static void drop_spare_blocks(tn_memory *memory) {
+    for (int bucket = 0; bucket < TN_BUCKETS; bucket++) {
+        for (tn_block *block; (block = memory->spare[bucket]);) {
+            memory->spare[bucket] = block->next;
+            give_back(memory, block, block->bytes + TN_ALIGNMENT);
+        }
+    }
+}
+
+/* The system promises more than it has and kills the process later, so the limit is checked here. */
+static void *take(tn_memory *memory, int64_t bytes) {
+    for (int attempt = 0; attempt < 2; attempt++) {
+        void *start = bytes <= memory->limit - memory->held ? tn_system_allocate((size_t)bytes) : NULL;
+        if (start) {
+            memory->held += bytes;
+            return start;
+        }
+        drop_spare_blocks(memory);
+    }
+    return NULL;
+}
+
+static void drop_region(tn_memory *memory, tn_region *region) {
+    if (region->start) give_back(memory, region->start, region->bytes);
+    *region = (tn_region){NULL, 0};
+}
+
+bool tn_region_reserve(tn_memory *memory, tn_region *region, int64_t bytes) {
+    if (region->start && bytes <= region->bytes) return true;
+    if (bytes > memory->limit) return false;
+    /* Inputs that lengthen a little on each run should not move the region each time. */
+    int64_t exact = tn_max(bytes, TN_ALIGNMENT), roomy = tn_max(exact, region->bytes + region->bytes / 4);
+    drop_region(memory, region);
+    if ((region->start = take(memory, roomy))) {
+        region->bytes = roomy;
+    } else if ((region->start = take(memory, exact))) {
+        region->bytes = exact;
+    }
+    return region->start != NULL;
+}
+
+void *tn_pool_take(tn_memory *memory, int64_t bytes) {
+    if (bytes > memory->limit) return NULL;
+    /* Four buckets for each power of two, so a block is at most a quarter larger than what was asked for. */
+    uint64_t last = (uint64_t)tn_max(bytes, TN_ALIGNMENT) - 1;
+    int shift = 61 - __builtin_clzll(last);
+    int bucket = 4 * shift + (int)(last >> shift & 3);
+    int64_t rounded = (int64_t)((last >> shift) + 1) << shift;
+
+    tn_block *block = memory->spare[bucket];
+    if (block) {
+        memory->spare[bucket] = block->next;
+    } else if (!(block = take(memory, rounded + TN_ALIGNMENT))) {
+        return NULL;
+    }
+    *block = (tn_block){memory->live, &memory->live, rounded, bucket};
+    if (block->next) block->next->link = &block->next;
+    memory->live = block;
+    return contents(block);
+}
+
+void tn_pool_put(tn_memory *memory, void *buffer) {
+    tn_block *block = block_of(buffer);
+    *block->link = block->next;
+    if (block->next) block->next->link = block->link;
+    block->next = memory->spare[block->bucket];
+    memory->spare[block->bucket] = block;
+}
+
+void *tn_pool_grow(tn_memory *memory, void *buffer, int64_t used, int64_t bytes) {
+    if (bytes <= block_of(buffer)->bytes) return buffer;
+    void *larger = tn_pool_take(memory, tn_max(bytes, 2 * used));
+    if (!larger && !(larger = tn_pool_take(memory, bytes))) return NULL;
+    memcpy(larger, buffer, (size_t)used);
+    tn_pool_put(memory, buffer);
+    return larger;
+}
+
+void tn_pool_sweep(tn_memory *memory, const tenon_tensor *keep, int32_t count) {
+    for (tn_block *block = memory->live, *next; block; block = next) {
+        next = block->next;
+        bool kept = false;
+        for (int32_t i = 0; i < count && !kept; i++) {
+            kept = (uintptr_t)keep[i].data - (uintptr_t)contents(block) < (uintptr_t)block->bytes;
+        }
+        if (!kept) tn_pool_put(memory, contents(block));
+    }
+}
+
+void tn_memory_release(tn_memory *memory) {
+    tn_pool_sweep(memory, NULL, 0);
+    drop_spare_blocks(memory);
+    drop_region(memory, &memory->arena);
+    drop_region(memory, &memory->scratch);
+}

@@ -1,0 +1,158 @@
+/* The C interface of a compiled Tenon model.
+ *
+ * A program written against this header keeps working with libraries from later releases: functions, constants and
+ * the layout of tenon_tensor never change, and the other structs only gain fields at their end.
+ * No function aborts or prints. A context serves one thread at a time; different contexts are independent.
+ */
+#ifndef TENON_H
+#define TENON_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TENON_ABI_VERSION 1
+#define TENON_MAX_RANK 16
+#define TENON_WEIGHTS_ALIGNMENT 64
+
+typedef int32_t tenon_status;
+enum {
+    TENON_OK = 0,
+    TENON_ERROR_ARGUMENT = 1, /* A null pointer, a wrong count or an option that this library does not know. */
+    TENON_ERROR_CPU = 2,      /* The processor lacks instructions that the kernels use. */
+    TENON_ERROR_WEIGHTS = 3,  /* The weights are cut short, misaligned or from another build. */
+    TENON_ERROR_INPUT = 4,    /* An input has the wrong dtype or shape. */
+    TENON_ERROR_CAPACITY = 5, /* An output's memory is too small. Its shape says what is needed. */
+    TENON_ERROR_MEMORY = 6,   /* Memory ran out, or a size overflowed. */
+    TENON_ERROR_RUN = 7       /* A node refused its values, such as an index out of range. */
+};
+
+/* The numbers are those of ONNX's TensorProto.DataType. A bool is one byte, 0 or 1. */
+enum {
+    TENON_FLOAT32 = 1,
+    TENON_UINT8 = 2,
+    TENON_INT8 = 3,
+    TENON_UINT16 = 4,
+    TENON_INT16 = 5,
+    TENON_INT32 = 6,
+    TENON_INT64 = 7,
+    TENON_BOOL = 9,
+    TENON_FLOAT16 = 10,
+    TENON_FLOAT64 = 11,
+    TENON_UINT32 = 12,
+    TENON_UINT64 = 13,
+    TENON_BFLOAT16 = 16
+};
+
+enum {
+    TENON_TENSOR_DEFAULT = 1, /* Set by the caller on an optional input, with NULL data: use the model's default. */
+    TENON_TENSOR_BORROWED = 2 /* Set by run on an output whose memory belongs to the context. */
+};
+
+/* A dense row-major array, aligned for its element type. Start from all zeros. */
+typedef struct tenon_tensor {
+    void *data;
+    uint64_t capacity; /* Bytes available at data. An input may leave it 0, for "not stated". */
+    int32_t dtype;
+    int32_t rank;
+    uint32_t flags;
+    uint32_t reserved; /* Must be 0. */
+    int64_t shape[TENON_MAX_RANK];
+} tenon_tensor;
+
+/* One input or output of the model. It lives as long as the library. */
+typedef struct tenon_tensor_info {
+    const char *name;             /* UTF-8. */
+    const int64_t *shape;         /* -1 for a dynamic dim. */
+    const char *const *dim_names; /* Each dim as text: a number, a name or an expression. */
+    int32_t dtype;
+    int32_t rank;
+    int32_t optional; /* Nonzero for an input that has a default. */
+} tenon_tensor_info;
+
+/* Threads to run kernels on: those of workers_create, from any Tenon library, or the caller's own. */
+typedef struct tenon_workers {
+    size_t struct_size;
+    /* Calls task(argument, part) once for each part below `parts`, and returns when all have finished. */
+    void (*run)(struct tenon_workers *self, void (*task)(void *argument, int32_t part), void *argument, int32_t parts);
+    void (*destroy)(struct tenon_workers *self);
+} tenon_workers;
+
+/* Start from all zeros, which select the defaults, and set struct_size to sizeof(tenon_options). */
+typedef struct tenon_options {
+    uint32_t struct_size;
+    int32_t threads;        /* 0: as many as the affinity mask and the container's quota allow. */
+    uint64_t seed;          /* Of random ops. Equal seeds give equal sequences of runs. */
+    tenon_workers *workers; /* Must outlive the context. NULL: the context starts its own when it needs them. */
+} tenon_options;
+
+typedef struct tenon_context tenon_context;
+
+#define TENON_PASTE_(prefix, name) prefix##_##name
+#define TENON_PASTE(prefix, name) TENON_PASTE_(prefix, name)
+#define TENON_NAME(name) TENON_PASTE(TENON_PREFIX, name)
+
+#ifndef TENON_API
+#define TENON_API
+#endif
+
+#endif /* TENON_H */
+
+/* Functions are named PREFIX_create, PREFIX_run and so on. To use several models in one program, include this header
+ * once for each, with TENON_PREFIX defined as its prefix. */
+#ifndef TENON_PREFIX
+#define TENON_PREFIX tenon
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The TENON_ABI_VERSION that the library was built with. */
+TENON_API int32_t TENON_NAME(abi_version)(void);
+
+TENON_API const char *TENON_NAME(status_text)(tenon_status status);
+
+/* The index-th CPU feature that the kernels need and this processor lacks, or NULL after the last. */
+TENON_API const char *TENON_NAME(missing_cpu_feature)(int32_t index);
+
+TENON_API int32_t TENON_NAME(input_count)(void);
+TENON_API int32_t TENON_NAME(output_count)(void);
+
+/* NULL for an index out of range. */
+TENON_API const tenon_tensor_info *TENON_NAME(input_info)(int32_t index);
+TENON_API const tenon_tensor_info *TENON_NAME(output_info)(int32_t index);
+
+/* The weights are not copied or written: they must outlive the context, and be aligned to TENON_WEIGHTS_ALIGNMENT.
+ * `options` may be NULL. On failure *context is NULL. */
+TENON_API tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const tenon_options *options,
+                                          tenon_context **context);
+
+/* Sets each output's dtype, rank and shape from those of the inputs, whose data is not looked at.
+ * A dim that depends on the data is -1. */
+TENON_API tenon_status TENON_NAME(output_shapes)(tenon_context *context, const tenon_tensor *inputs,
+                                                 int32_t input_count, tenon_tensor *outputs, int32_t output_count);
+
+/* Runs the model, and sets each output's dtype, rank and shape.
+ *
+ * An output with data is written there; it must not overlap an input or another output. For one with NULL data, or
+ * still marked TENON_TENSOR_BORROWED, the context supplies memory that is valid until its next run, and may be an
+ * input of that run. After a failure the outputs hold nothing of use, and the context still works. */
+TENON_API tenon_status TENON_NAME(run)(tenon_context *context, const tenon_tensor *inputs, int32_t input_count,
+                                       tenon_tensor *outputs, int32_t output_count);
+
+/* Why the context's latest call failed, in UTF-8; empty if it succeeded. */
+TENON_API const char *TENON_NAME(last_error)(const tenon_context *context);
+
+/* The most threads that one run uses. */
+TENON_API int32_t TENON_NAME(thread_count)(const tenon_context *context);
+
+/* Accepts NULL. */
+TENON_API void TENON_NAME(destroy)(tenon_context *context);
+
+/* Workers for several contexts to share, or NULL if memory ran out. Threads start when first needed.
+ * End them with workers->destroy(workers), before this library is unloaded. */
+TENON_API tenon_workers *TENON_NAME(workers_create)(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,184 @@
+/* A persistent thread pool. A caller offers its job to idle workers and works on it too, so a job finishes even when
+ * every worker is busy with another context or no thread could be started. */
+#include "internal.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Long enough to bridge the small kernels between two parallel ones. */
+#define SPIN_NANOSECONDS 500000
+#define SPINS_BETWEEN_YIELDS 128
+#define STACK_BYTES ((size_t)8 << 20)
+
+typedef struct {
+    void (*task)(void *, int32_t);
+    void *argument;
+    int32_t parts;
+    atomic_int next_part;
+} job;
+
+/* A mailbox holds IDLE, STOP, the address of an offered job, or that address plus TAKEN. */
+enum { IDLE = 0, TAKEN = 1, STOP = 2 };
+
+typedef struct {
+    _Alignas(TN_ALIGNMENT) atomic_uintptr_t mailbox;
+    atomic_bool sleeping;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    pthread_t thread;
+} worker;
+
+typedef struct {
+    tenon_workers interface;
+    atomic_int process; /* Whose threads these are; negated while a forked child resets the pool. */
+    atomic_int count;
+    atomic_bool growing;
+    int32_t cpus;
+    worker workers[TN_MAX_THREADS];
+} pool;
+
+static void relax(unsigned spins) {
+    if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static void work_on(job *job) {
+    for (int32_t part; (part = atomic_fetch_add(&job->next_part, 1)) < job->parts;) job->task(job->argument, part);
+}
+
+static uintptr_t await_mail(worker *self) {
+    uintptr_t mail;
+    int64_t deadline = now() + SPIN_NANOSECONDS;
+    for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || now() < deadline; spins++) {
+        if ((mail = atomic_load(&self->mailbox)) != IDLE) return mail;
+        relax(spins);
+    }
+    /* The sender writes the mailbox and then reads `sleeping`; this side does the reverse, so one sees the other. */
+    pthread_mutex_lock(&self->lock);
+    atomic_store(&self->sleeping, true);
+    if ((mail = atomic_load(&self->mailbox)) == IDLE) pthread_cond_wait(&self->wake, &self->lock);
+    atomic_store(&self->sleeping, false);
+    pthread_mutex_unlock(&self->lock);
+    return mail;
+}
+
+static void *serve(void *argument) {
+    worker *self = argument;
+    for (uintptr_t mail; (mail = await_mail(self)) != STOP;) {
+        if (mail == IDLE || !atomic_compare_exchange_strong(&self->mailbox, &mail, mail + TAKEN)) continue;
+        work_on((job *)mail);
+        atomic_store(&self->mailbox, IDLE);
+    }
+    return NULL;
+}
+
+static bool offer(worker *worker, uintptr_t mail) {
+    uintptr_t idle = IDLE;
+    if (!atomic_compare_exchange_strong(&worker->mailbox, &idle, mail)) return false;
+    if (atomic_load(&worker->sleeping)) {
+        /* Holding the lock once proves that the worker has reached its wait. */
+        pthread_mutex_lock(&worker->lock);
+        pthread_mutex_unlock(&worker->lock);
+        pthread_cond_signal(&worker->wake);
+    }
+    return true;
+}
+
+/* Takes back an offer that the worker has not seen yet, or waits until it has left the job. */
+static void withdraw(worker *worker, uintptr_t mail) {
+    uintptr_t offered = mail;
+    if (atomic_compare_exchange_strong(&worker->mailbox, &offered, IDLE)) return;
+    for (unsigned spins = 1; atomic_load(&worker->mailbox) == mail + TAKEN; spins++) relax(spins);
+}
+
+static bool start(worker *worker) {
+    atomic_store(&worker->mailbox, IDLE);
+    atomic_store(&worker->sleeping, false);
+    pthread_mutex_init(&worker->lock, NULL);
+    pthread_cond_init(&worker->wake, NULL);
+
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes)) return false;
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    /* The application's signals belong on its own threads. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    bool started = pthread_create(&worker->thread, &attributes, serve, worker) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+    return started;
+}
+
+/* Tries to make workers[index] exist. */
+static bool grow(pool *self, int32_t index) {
+    if (atomic_exchange(&self->growing, true)) return false;
+    if (atomic_load(&self->count) == index && start(&self->workers[index])) atomic_store(&self->count, index + 1);
+    atomic_store(&self->growing, false);
+    return index < atomic_load(&self->count);
+}
+
+/* Threads do not survive a fork, so a child forgets them and starts its own. False while another thread does that. */
+static bool adopt(pool *self) {
+    int me = getpid(), owner = atomic_load(&self->process);
+    if (owner == me) return true;
+    if (owner == -me || !atomic_compare_exchange_strong(&self->process, &owner, -me)) return false;
+    atomic_store(&self->count, 0);
+    atomic_store(&self->growing, false);
+    atomic_store(&self->process, me);
+    return true;
+}
+
+static void run(tenon_workers *interface, void (*task)(void *, int32_t), void *argument, int32_t parts) {
+    pool *self = (pool *)interface;
+    job job = {task, argument, parts, 0};
+    int32_t asked = 0;
+    if (adopt(self)) {
+        /* Concurrent contexts get more workers, but only up to the number of CPUs. */
+        int32_t limit = (int32_t)tn_min(tn_max(parts, self->cpus), TN_MAX_THREADS) - 1;
+        for (int32_t wanted = parts - 1; wanted > 0; asked++) {
+            if (asked >= atomic_load(&self->count) && (asked >= limit || !grow(self, asked))) break;
+            wanted -= offer(&self->workers[asked], (uintptr_t)&job);
+        }
+    }
+    work_on(&job);
+    for (int32_t i = 0; i < asked; i++) withdraw(&self->workers[i], (uintptr_t)&job);
+}
+
+static void destroy(tenon_workers *interface) {
+    pool *self = (pool *)interface;
+    int32_t count = adopt(self) ? atomic_load(&self->count) : 0;
+    for (int32_t i = 0; i < count; i++) {
+        worker *worker = &self->workers[i];
+        offer(worker, STOP);
+        pthread_join(worker->thread, NULL);
+        pthread_cond_destroy(&worker->wake);
+        pthread_mutex_destroy(&worker->lock);
+    }
+    tn_system_free(self, sizeof *self);
+}
+
+tenon_workers *TENON_NAME(workers_create)(void) {
+    pool *self = tn_system_allocate(sizeof *self);
+    if (!self) return NULL;
+    self->interface = (tenon_workers){sizeof(tenon_workers), run, destroy};
+    atomic_init(&self->process, getpid());
+    atomic_init(&self->count, 0);
+    atomic_init(&self->growing, false);
+    self->cpus = tn_system_cpus();
+    return &self->interface;
+}

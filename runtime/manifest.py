@@ -1,0 +1,126 @@
+"""What a compiled module says about itself, and its JSON form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ml_dtypes
+import numpy as np
+
+T = TypeVar("T")
+
+MAX_RANK = 16
+
+# The codes of tenon.h.
+DTYPE_CODES: dict[np.dtype[Any], int] = {
+    np.dtype(np.float32): 1,
+    np.dtype(np.uint8): 2,
+    np.dtype(np.int8): 3,
+    np.dtype(np.uint16): 4,
+    np.dtype(np.int16): 5,
+    np.dtype(np.int32): 6,
+    np.dtype(np.int64): 7,
+    np.dtype(np.bool_): 9,
+    np.dtype(np.float16): 10,
+    np.dtype(np.float64): 11,
+    np.dtype(np.uint32): 12,
+    np.dtype(np.uint64): 13,
+    np.dtype(ml_dtypes.bfloat16): 16,
+}
+_DTYPES = {dtype.name: dtype for dtype in DTYPE_CODES}
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A dynamic dim is a string: a name, or an expression over names."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+    optional: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class LaunchInfo:
+    """One kernel call in the host program, with the names of the model's nodes that it computes."""
+
+    symbol: str
+    family: str
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    target: str
+    arch: str
+    os: str
+    features: tuple[str, ...]
+    build_id: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    launches: tuple[LaunchInfo, ...]
+    arena_bytes: int
+    arena_formula: str
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Manifest":
+        """Raises ValueError for a missing or ill-typed field, and ignores unknown ones."""
+        target = field(data, "target", dict)
+        return Manifest(
+            target=field(target, "name", str),
+            arch=field(target, "arch", str),
+            os=field(target, "os", str),
+            features=_items(target, "features", str),
+            build_id=field(data, "build_id", str),
+            inputs=tuple(map(_tensor_from_json, _items(data, "inputs", dict))),
+            outputs=tuple(map(_tensor_from_json, _items(data, "outputs", dict))),
+            launches=tuple(
+                LaunchInfo(field(launch, "symbol", str), field(launch, "family", str), _items(launch, "sources", str))
+                for launch in _items(data, "launches", dict)
+            ),
+            arena_bytes=field(data, "arena_bytes", int),
+            arena_formula=field(data, "arena_formula", str),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "target": {"name": self.target, "arch": self.arch, "os": self.os, "features": list(self.features)},
+            "build_id": self.build_id,
+            "inputs": [_tensor_to_json(info) for info in self.inputs],
+            "outputs": [_tensor_to_json(info) for info in self.outputs],
+            "launches": [
+                {"symbol": launch.symbol, "family": launch.family, "sources": list(launch.sources)}
+                for launch in self.launches
+            ],
+            "arena_bytes": self.arena_bytes,
+            "arena_formula": self.arena_formula,
+        }
+
+
+def field(data: object, key: str, kind: type[T]) -> T:
+    """data[key] from parsed JSON, or a ValueError unless it has this type."""
+    value = data.get(key) if isinstance(data, Mapping) else None
+    if not isinstance(value, kind):
+        raise ValueError(f"the manifest's {key!r} is missing or malformed")
+    return value
+
+
+def _items(data: object, key: str, *kinds: type) -> tuple[Any, ...]:
+    items = field(data, key, list)
+    if not all(isinstance(item, kinds) for item in items):
+        raise ValueError(f"the manifest's {key!r} is malformed")
+    return tuple(items)
+
+
+def _tensor_from_json(data: object) -> TensorInfo:
+    name, dtype, shape = field(data, "name", str), field(data, "dtype", str), _items(data, "shape", int, str)
+    if dtype not in _DTYPES or len(shape) > MAX_RANK:
+        raise ValueError(f"the manifest gives {name!r} an unknown dtype or too many dims")
+    return TensorInfo(name, _DTYPES[dtype], shape, field(data, "optional", bool))
+
+
+def _tensor_to_json(info: TensorInfo) -> dict[str, Any]:
+    return {"name": info.name, "dtype": info.dtype.name, "shape": list(info.shape), "optional": info.optional}

@@ -1,0 +1,91 @@
+"""A compiled model: what `tenon.compile` and `tenon.load` return."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tenon.runtime import artifact
+from tenon.runtime.manifest import LaunchInfo, TensorInfo
+from tenon.runtime.native import Library
+from tenon.runtime.session import Session
+
+
+class Module:
+    """A compiled model. Describing and saving it work on any machine; its code is loaded when it first runs."""
+
+    def __init__(self, contents: artifact.Artifact) -> None:
+        self._artifact = contents
+        self._loaded: Library | None = None
+        self._session: Session | None = None
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._artifact.manifest.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._artifact.manifest.outputs
+
+    @property
+    def target(self) -> str:
+        """The name of the target that it was compiled for."""
+        return self._artifact.manifest.target
+
+    @property
+    def cpu_features(self) -> tuple[str, ...]:
+        """What a CPU needs to run it, beyond the baseline of its architecture."""
+        return self._artifact.manifest.features
+
+    @property
+    def launches(self) -> tuple[LaunchInfo, ...]:
+        """The kernel calls, in program order."""
+        return self._artifact.manifest.launches
+
+    @property
+    def arena_formula(self) -> str:
+        """The arena's size in bytes, as an expression over the inputs' dims."""
+        return self._artifact.manifest.arena_formula
+
+    @property
+    def stats(self) -> dict[str, int]:
+        """Sizes. Where the arena depends on dynamic dims, `arena_bytes` takes each of them as 1."""
+        return {
+            "kernels": len(self.launches),
+            "code_bytes": len(self._artifact.library),
+            "weight_bytes": self._artifact.weights.size,
+            "arena_bytes": self._artifact.manifest.arena_bytes,
+        }
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """Runs the model in a session with default settings, which the module keeps."""
+        if self._session is None:
+            self._session = Session(self)
+        return self._session.run(feeds)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a .tenon file, completely or not at all."""
+        artifact.write(self._artifact, path)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(str, self.outputs))
+        return f"<tenon.Module ({inputs}) -> ({outputs}) for {self.target}>"
+
+    def _library(self) -> Library:
+        if self._loaded is None:
+            self._loaded = Library(self._artifact)
+        return self._loaded
+
+
+def load(path: str | os.PathLike[str], verify: bool = False) -> Module:
+    """Opens a .tenon file, mapping its weights. With `verify`, also reads them all to check their checksum.
+
+    The file holds native code: load only what you would trust as a program.
+    """
+    return Module(artifact.read(path, verify))
+
+
+def from_build(facts: Mapping[str, Any], library: bytes, weights: Iterable[tuple[int, NDArray[Any]]]) -> Module:
+    """A module from what the compiler built: the manifest's JSON form, the library, and weights with their offsets."""
+    return Module(artifact.assemble(facts, library, weights))
