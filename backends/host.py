@@ -1,0 +1,79 @@
+"""Builds a module's library, weights and manifest from an `exec` graph and its compiled kernels."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tenon.backends import host_source, link
+from tenon.backends.host_program import HostProgram, Port
+from tenon.backends.kernel import CompiledKernel
+from tenon.backends.targets import Target
+from tenon.ir import dims
+from tenon.ir.core import Graph
+from tenon.ir.dims import Dim
+from tenon.ir.exec import aligned
+from tenon.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Build:
+    facts: dict[str, Any]
+    """The manifest's fields, as docs/artifact.md lists them."""
+    library: bytes
+    weights: list[tuple[int, Array]]
+    """Each array with its offset in bytes."""
+    source: str
+    """The host program, in C."""
+
+
+def build(graph: Graph, kernels: Mapping[str, CompiledKernel], target: Target) -> Build:
+    """`kernels` has an entry for each name in `exec.kernel_bodies(graph)`."""
+    program = HostProgram(graph, kernels)
+    definitions = host_source.definitions(program, target.features)
+    objects = list({kernels[call.kernel].symbol: kernels[call.kernel].object_code for call in program.calls}.values())
+
+    parts = [target.zig_triple.encode(), definitions.encode(), program.weights.digest, *objects]
+    build_id = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
+    source = host_source.preamble(program.weights.header(build_id)) + definitions
+    library = link.link_library(source, objects, target)
+    return Build(_facts(program, target, build_id), library, program.weights.with_header(build_id), source)
+
+
+def _facts(program: HostProgram, target: Target, build_id: bytes) -> dict[str, Any]:
+    system = target.zig_triple.split("-")[1].partition(".")[0]
+    segments = [[offset + size for offset, size in buffers] for _, buffers in sorted(program.segments.items())]
+    return {
+        "target": {"name": target.name, "arch": target.arch, "os": system, "features": list(target.features)},
+        "build_id": build_id.hex(),
+        "inputs": [_port_facts(port) for port in program.inputs],
+        "outputs": [_port_facts(port) for port in program.outputs],
+        "launches": [
+            {
+                "symbol": program.kernels[call.kernel].symbol,
+                "family": program.bodies[call.kernel].family,
+                "sources": list(call.node.sources),
+            }
+            for call in program.calls
+        ],
+        "arena_bytes": sum(aligned(max(map(_with_unit_dims, ends))) for ends in segments),
+        "arena_formula": " + ".join(map(_segment_formula, segments)) or "0",
+    }
+
+
+def _port_facts(port: Port) -> dict[str, Any]:
+    shape = [host_source.dim_label(dim) for dim in port.type.shape]
+    return {"name": port.name, "dtype": port.type.dtype.name, "shape": shape, "optional": port.default is not None}
+
+
+def _with_unit_dims(size: Dim) -> int:
+    try:
+        return max(0, dims.bounds(dims.substitute(size, dict.fromkeys(dims.symbols(size), 1)))[0])
+    except ZeroDivisionError:
+        return 0
+
+
+def _segment_formula(ends: list[Dim]) -> str:
+    constant = aligned(max((end for end in ends if isinstance(end, int)), default=0))
+    choices = [str(end) for end in ends if not isinstance(end, int)] + ([str(constant)] if constant else [])
+    return f"max({', '.join(choices)})" if len(choices) > 1 else "".join(choices) or "0"

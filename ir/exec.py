@@ -1,0 +1,317 @@
+"""The `exec` dialect: the host program, as buffers, kernel launches and control flow.
+
+An op that writes takes its destination as its last operand. Pooled buffers have one owner: what a region yields and
+what a `Loop` starts from is handed over, so each must be a distinct pooled buffer that its block owns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tenon.ir import dims, nn
+from tenon.ir.core import Graph, Node, Op, dims_in
+from tenon.ir.dims import Dim, Expr
+from tenon.ir.kernel import KernelBody
+from tenon.ir.types import BOOL, I64, U64, BufferType, Type
+
+ALIGNMENT = 64
+"""Of everything in the arena and the weights, in bytes."""
+
+FLAG = BufferType(BOOL, ())
+COUNTER = BufferType(I64, ())
+
+
+def buffer_type(of: Type) -> BufferType:
+    return BufferType(of.dtype, of.shape)
+
+
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Effect(Op):
+    """An op that reads or writes memory, or may fail, so that it keeps its place."""
+
+    pure = False
+
+    def infer(self, *inputs: BufferType) -> Type | Sequence[Type]:
+        return []
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Weight(nn.Constant):
+    """A buffer in the weights, which is never written."""
+
+    name = "exec.weight"
+
+    def infer(self) -> BufferType:  # type: ignore[override]
+        return buffer_type(super().infer())
+
+
+@dataclass(frozen=True)
+class NewBuffer(Effect):
+    """Gives memory whose contents are not yet defined."""
+
+    type: BufferType
+
+    def infer(self, *inputs: BufferType) -> BufferType:
+        self.expect(not inputs, "takes no operands")
+        return self.type
+
+
+@dataclass(frozen=True)
+class Alloc(NewBuffer):
+    """A buffer from the pool. One that is never freed goes back when the run ends."""
+
+    name = "exec.alloc"
+
+
+@dataclass(frozen=True)
+class Output(NewBuffer):
+    """The memory of one of the model's outputs."""
+
+    name = "exec.output"
+    index: int
+
+
+@dataclass(frozen=True)
+class Place(NewBuffer):
+    """A buffer `offset` bytes into a segment of the arena.
+
+    The segments lie end to end, each as long as its buffers need. Those sizes depend only on the inputs' dims, so a
+    plan holds for all of them. Segment 0 has the buffers of constant size.
+    """
+
+    name = "exec.place"
+    segment: int
+    offset: int
+
+    def infer(self, *inputs: BufferType) -> BufferType:
+        self.expect(min(self.segment, self.offset) >= 0 and self.offset % ALIGNMENT == 0, "the position is not valid")
+        return super().infer(*inputs)
+
+
+@dataclass(frozen=True)
+class View(Op):
+    """Its operand's memory under another type of the same size."""
+
+    name = "exec.view"
+    type: BufferType
+
+    def infer(self, base: BufferType) -> BufferType:
+        static = base.is_static and self.type.is_static
+        self.expect(not static or base.nbytes == self.type.nbytes, "the sizes differ", base, self.type)
+        return self.type
+
+
+@dataclass(frozen=True)
+class Free(Effect):
+    """Gives a buffer back to the pool."""
+
+    name = "exec.free"
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        self.expect(len(inputs) == 1, "takes one buffer")
+        return []
+
+
+@dataclass(frozen=True)
+class Copy(Effect):
+    name = "exec.copy"
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        self.expect(len(inputs) == 2 and inputs[0] == inputs[1], "takes two buffers of one type", *inputs)
+        return []
+
+
+@dataclass(frozen=True)
+class StoreDims(Effect):
+    """Fills an int64 buffer with dims."""
+
+    name = "exec.store_dims"
+    values: tuple[Dim, ...]
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        fits = [(t.dtype, t.size) for t in inputs] == [(I64, len(self.values))]
+        self.expect(fits, "needs one int64 for each dim", *inputs)
+        return []
+
+
+@dataclass(frozen=True)
+class LoadDims(Effect):
+    """Binds a symbol to each element of an int64 buffer, and fails if one is outside its symbol's bounds."""
+
+    name = "exec.load_dims"
+    symbols: tuple[Expr, ...]
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        fits = [(t.dtype, t.size) for t in inputs] == [(I64, len(self.symbols))]
+        self.expect(fits, "needs one int64 for each symbol", *inputs)
+        return []
+
+    @property
+    def binds(self) -> tuple[Expr, ...]:
+        return self.symbols
+
+
+@dataclass(frozen=True)
+class StoreKey(Effect):
+    """Writes the session's next random key."""
+
+    name = "exec.store_key"
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        self.expect(inputs == (BufferType(U64, ()),), "needs a uint64 scalar", *inputs)
+        return []
+
+
+@dataclass(frozen=True)
+class Guard(Effect):
+    """Fails the run unless `left == right` (relation "eq") or `left <= right` ("le")."""
+
+    name = "exec.guard"
+    relation: str
+    left: Dim
+    right: Dim
+    message: str
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        self.expect(not inputs and self.relation in ("eq", "le"), "takes no operands, and relation eq or le")
+        return []
+
+
+@dataclass(frozen=True)
+class Check(Effect):
+    """Fails the run with the message unless its operand, one bool, is true."""
+
+    name = "exec.check"
+    message: str
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        self.expect([(t.dtype, t.size) for t in inputs] == [(BOOL, 1)], "needs one bool", *inputs)
+        return []
+
+
+@dataclass(frozen=True)
+class Kernel(Effect):
+    """Defines a kernel for the launches after it. Its region works on tensors, and `symbols` are its dim parameters."""
+
+    name = "exec.kernel"
+    isolated = True
+    region_count = 1
+    kernel: str
+    family: str
+    symbols: tuple[Expr, ...]
+
+    @property
+    def region_binds(self) -> tuple[Expr, ...]:
+        return self.symbols
+
+    def verify(self, node: Node) -> None:
+        self.expect(not node.inputs and len(node.regions[0].results) == 1, "takes no operands and yields one value")
+
+
+@dataclass(frozen=True)
+class Launch(Effect):
+    """Runs a kernel on its operands, the last of which receives the result, unless that is empty.
+
+    The result may share its memory with an operand whose position is in `in_place`. For errors, `origins` gives the
+    source of each node of the kernel's body; it is empty where the launch's own source says as much.
+    """
+
+    name = "exec.launch"
+    kernel: str
+    dims: tuple[Dim, ...] = ()
+    in_place: tuple[int, ...] = ()
+    origins: tuple[str, ...] = ()
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        self.expect(inputs, "needs a buffer for the result")
+        self.expect(all(0 <= i < len(inputs) - 1 for i in self.in_place), "`in_place` must name its inputs")
+        return []
+
+
+@dataclass(frozen=True)
+class Control(Effect):
+    """An op that runs regions. Its results are pooled, and its `symbols` take their values from the yielded shapes."""
+
+    types: tuple[BufferType, ...]
+    symbols: tuple[Expr, ...]
+
+    @property
+    def binds(self) -> tuple[Expr, ...]:
+        return self.symbols
+
+    def expect_fit(self, actual: Sequence[Type], declared: Sequence[Type]) -> None:
+        self.expect(len(actual) == len(declared), f"needs {len(declared)} buffers, not {len(actual)}")
+        for a, b in zip(actual, declared, strict=True):
+            same = all(x == y or y in self.symbols for x, y in zip(a.shape, b.shape, strict=False))
+            self.expect((a.dtype, a.rank) == (b.dtype, b.rank) and same, "a buffer has the wrong type", a, b)
+
+    def verify(self, node: Node) -> None:
+        for block in node.regions:
+            self.expect(not block.args, "its regions take no arguments")
+            self.expect_fit([v.type for v in block.results], self.types)
+
+
+@dataclass(frozen=True)
+class Scope(Control):
+    """Runs its region once."""
+
+    name = "exec.scope"
+    region_count = 1
+
+    def infer(self, *inputs: BufferType) -> Sequence[Type]:
+        self.expect(not inputs, "takes no operands")
+        return self.types
+
+
+@dataclass(frozen=True)
+class If(Control):
+    """Runs its first region if the operand is true, and else its second."""
+
+    name = "exec.if"
+    region_count = 2
+
+    def infer(self, *inputs: BufferType) -> Sequence[Type]:
+        self.expect(inputs == (FLAG,), "the condition must be a bool scalar", *inputs)
+        return self.types
+
+
+@dataclass(frozen=True)
+class Loop(Control):
+    """`nn.Loop` on buffers. The region owns its carried arguments; the first condition and the counter are borrowed."""
+
+    name = "exec.loop"
+    region_count = 1
+    carried: int
+    trips: Dim | None
+
+    @property
+    def region_binds(self) -> tuple[Expr, ...]:
+        return tuple(s for s in self.symbols if s in dims_in(self.types[: self.carried]))
+
+    def infer(self, *inputs: BufferType) -> Sequence[Type]:
+        self.expect_fit(inputs, [FLAG, *self.types[: self.carried]])
+        return self.types
+
+    def verify(self, node: Node) -> None:
+        (body,) = node.regions
+        carried, stacked = self.types[: self.carried], self.types[self.carried :]
+        self.expect([v.type for v in body.args] == [COUNTER, *carried], "the region has the wrong arguments")
+        self.expect(all(t.rank > 0 for t in stacked), "a stacked result needs an axis")
+        changing = set(self.region_binds).intersection(dims.symbols(*dims_in(stacked)))
+        self.expect(not changing, "a stacked result has a dim that changes between iterations")
+        slices = [BufferType(t.dtype, t.shape[1:]) for t in stacked]
+        self.expect_fit([v.type for v in body.results], [FLAG, *carried, *slices])
+
+
+def kernel_bodies(graph: Graph) -> dict[str, KernelBody]:
+    """The distinct kernels of an `exec` graph, by the name that its launches use."""
+    return {
+        node.op.kernel: KernelBody(node.op.family, node.regions[0], node.op.symbols)
+        for node in graph.body.nodes
+        if isinstance(node.op, Kernel)
+    }

@@ -1,0 +1,143 @@
+"""From kernels on tensors to launches on buffers.
+
+Each value gets a pooled buffer of its own, and whatever changes owner is copied. `memory_optimization` then moves
+buffers into the arena, and drops the copies of values that are about to die.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenon.errors import ModelError
+from tenon.ir import dims, exec, nn
+from tenon.ir.core import Block, Graph, Node, Op, Value, result_types
+from tenon.ir.exec import buffer_type
+from tenon.ir.kernel import Fused, canonical
+from tenon.ir.types import I64
+
+_KEY_DIGITS = 16
+
+
+def bufferize(graph: Graph) -> Graph:
+    """The `exec` graph of a graph whose computation is all in `kernel.Fused` nodes. That graph is left as it is."""
+    lowering = _Lowering()
+    body = lowering.start_block(graph.body)
+    lowering.lower_nodes(graph.body, body)
+    _bind_outputs(body, [lowering.buffers[value] for value in graph.body.results], graph)
+    body.nodes[:0] = lowering.kernels.values()
+    return Graph(body, [*graph.input_names], [*graph.output_names], graph.name, dict(graph.defaults))
+
+
+def _node(op: Op, inputs: Sequence[Value], sources: Sequence[str], regions: Sequence[Block] = ()) -> Node:
+    return Node(op, inputs, result_types(op, inputs), regions, sources)
+
+
+def _append(block: Block, op: Op, inputs: Sequence[Value], sources: Sequence[str]) -> list[Value]:
+    block.nodes.append(_node(op, inputs, sources))
+    return block.nodes[-1].outputs
+
+
+def _owned_copy(block: Block, buffer: Value, sources: Sequence[str]) -> Value:
+    (copy,) = _append(block, exec.Alloc(buffer_type(buffer.type)), [], sources)
+    _append(block, exec.Copy(), [buffer, copy], sources)
+    return copy
+
+
+class _Lowering:
+    def __init__(self) -> None:
+        self.buffers: dict[Value, Value] = {}
+        self.kernels: dict[str, Node] = {}
+
+    def start_block(self, source: Block) -> Block:
+        block = Block([Value(buffer_type(arg.type)) for arg in source.args])
+        self.buffers.update(zip(source.args, block.args, strict=True))
+        return block
+
+    def lower_nodes(self, source: Block, block: Block) -> None:
+        for node in source.nodes:
+            self.buffers.update(zip(node.outputs, self._lower(node, block), strict=True))
+
+    def _lower(self, node: Node, block: Block) -> list[Value]:
+        inputs, sources = [self.buffers[value] for value in node.inputs], node.sources
+        types = tuple(buffer_type(value.type) for value in node.outputs)
+
+        def written_by(writer: Op | None) -> list[Value]:
+            result = _append(block, exec.Alloc(*types), [], sources)
+            if writer is not None:
+                _append(block, writer, [*inputs, *result], sources)
+            return result
+
+        def control(op: exec.Control, operands: Sequence[Value]) -> list[Value]:
+            regions = [self._region(region, sources) for region in node.regions]
+            block.nodes.append(_node(op, operands, sources, regions))
+            return block.nodes[-1].outputs
+
+        match node.op:
+            case Fused() as op:
+                return written_by(None if op.type.size == 0 else self._launch(node, op))
+            case nn.Constant(array):
+                return _append(block, exec.Weight(array), [], sources)
+            case nn.Dims(values, shape) if not dims.symbols(*values):
+                return _append(block, exec.Weight(np.array(values, I64).reshape(shape)), [], sources)
+            case nn.Dims(values):
+                return written_by(exec.StoreDims(values))
+            case nn.RandomKey():
+                return written_by(exec.StoreKey())
+            case nn.Reshape():
+                return _append(block, exec.View(*types), inputs, sources)
+            case nn.BindDims(symbols):
+                return _append(block, exec.LoadDims(symbols), inputs, sources)
+            case nn.Guard(relation, left, right, message):
+                return _append(block, exec.Guard(relation, left, right, message), [], sources)
+            case nn.Check(message):
+                return _append(block, exec.Check(message), inputs, sources)
+            case nn.If(symbols=symbols):
+                return control(exec.If(types, symbols), inputs)
+            case nn.Loop() as op:
+                first = [_owned_copy(block, buffer, sources) for buffer in inputs[1:]]
+                return control(exec.Loop(types, op.symbols, op.carried, op.trips), [inputs[0], *first])
+            case nn.Call(symbols=symbols):
+                (body,) = node.regions
+                if symbols or any(inner.op.binds for inner in body.nodes):
+                    return control(exec.Scope(types, symbols), [])
+                self.lower_nodes(body, block)
+                return [self.buffers[value] for value in body.results]
+        raise ModelError(f"cannot bufferize {node.op.name}: it must be inside a kernel first")
+
+    def _region(self, source: Block, sources: Sequence[str]) -> Block:
+        block = self.start_block(source)
+        self.lower_nodes(source, block)
+        block.results = [_owned_copy(block, self.buffers[value], sources) for value in source.results]
+        return block
+
+    def _launch(self, node: Node, op: Fused) -> exec.Launch:
+        body, symbols = canonical(node)
+        name = f"{body.family}_{body.key[:_KEY_DIGITS]}"
+        if name not in self.kernels:
+            self.kernels[name] = _node(exec.Kernel(name, body.family, body.symbols), [], (), [body.block])
+        origins = tuple(next(iter(inner.sources or node.sources), "") for inner in node.regions[0].nodes)
+        return exec.Launch(name, symbols, op.in_place, () if set(origins) <= set(node.sources[:1]) else origins)
+
+
+def _bind_outputs(body: Block, results: Sequence[Value], graph: Graph) -> None:
+    """Has each result computed in its output's memory where that is possible, and copied there otherwise."""
+    input_symbols = set(graph.input_symbols)
+    inserted: dict[Node, Node] = {}
+    for index, result in enumerate(results):
+        sources = result.producer.sources if result.producer else ()
+        output = _node(exec.Output(buffer_type(result.type), index), [], sources)
+        body.results.append(output.output)
+
+        base = result
+        while base.producer and isinstance(base.producer.op, exec.View):
+            (base,) = base.producer.inputs
+        # The output must be sized where the base is, before any later guard has tied their sizes together.
+        known = input_symbols.union(dims.symbols(*base.shape))
+        sized = known.issuperset(dims.symbols(*result.shape)) and base.type.nbytes == result.type.nbytes
+        if sized and base.producer and isinstance(base.producer.op, exec.Alloc):
+            base.producer.op, base.producer.inputs = exec.View(base.producer.op.type), [output.output]
+            inserted[base.producer] = output
+        else:
+            body.nodes.append(output)
+            _append(body, exec.Copy(), [result, output.output], sources)
+    body.nodes = [each for node in body.nodes for each in (inserted.get(node), node) if each is not None]
