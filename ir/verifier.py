@@ -4,23 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tenon.errors import ModelError
+from tenon.errors import ModelError, TenonError
 from tenon.ir import dims
-from tenon.ir.core import Block, Graph, Node, Value, dims_in, result_types
+from tenon.ir.core import Block, Graph, Node, Op, Value, dims_in, result_types
 from tenon.ir.dims import Dim, Expr
+from tenon.ir.types import Type
+
+
+class InvalidIRError(ModelError):
+    def __init__(self, message: str, node: Node | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+        """The node at fault, if it is one."""
 
 
 def verify(graph: Graph) -> None:
-    """Raises a ModelError that names the first fault."""
+    """Raises an InvalidIRError that names the first fault."""
     body = graph.body
     if (len(graph.input_names), len(graph.output_names)) != (len(body.args), len(body.results)):
-        raise ModelError("invalid IR: the graph needs one name for each input and output")
-    if not set(graph.defaults) <= set(graph.input_names):
-        raise ModelError("invalid IR: a default belongs to no input")
+        raise InvalidIRError("invalid IR: the graph needs one name for each input and output")
+    if any(len(set(names)) != len(names) for names in (graph.input_names, graph.output_names)):
+        raise InvalidIRError("invalid IR: two inputs or two outputs have the same name")
+    inputs = dict(zip(graph.input_names, body.args, strict=True))
+    for name, default in graph.defaults.items():
+        if name not in inputs or (default.dtype, default.ndim) != (inputs[name].dtype, inputs[name].rank):
+            raise InvalidIRError(f"invalid IR: the default {name!r} fits no input")
+    verifier = _Verifier()
     try:
-        _Verifier().block(body, graph.input_symbols)
-    except ModelError as error:
-        raise ModelError(f"invalid IR: {error}") from None
+        verifier.block(body, graph.input_symbols)
+    except TenonError as error:
+        raise InvalidIRError(f"invalid IR: {error}", verifier.inside[-1] if verifier.inside else None) from None
+
+
+def checked_result_types(op: Op, inputs: Sequence[Value]) -> list[Type]:
+    """`result_types` for an op and operands that no builder has vouched for."""
+    try:
+        types = result_types(op, inputs)
+    except TypeError:
+        raise ModelError(f"{op.name}: does not take these {len(inputs)} operand(s)") from None
+    for result in types:
+        op.expect(all(dims.bounds(d)[1] >= 0 for d in result.shape), "a dim of the result is negative", result)
+    return types
 
 
 class _Verifier:
@@ -28,13 +52,16 @@ class _Verifier:
         self.defined: set[Value] = set()
         self.values: set[Value] = set()
         self.symbols: set[Expr] = set()
+        self.inside: list[Node] = []
 
     def block(self, block: Block, symbols: Sequence[Expr]) -> None:
         bound = [symbol for symbol in symbols if symbol not in self.symbols]
         self.symbols.update(bound)
         self.define(block.args, None)
         for node in block.nodes:
+            self.inside.append(node)
             self.node(node)
+            self.inside.pop()
             bound += node.op.binds
         self.use(block.results, "a region's result")
         self.values.difference_update(block.args, (v for node in block.nodes for v in node.outputs))
@@ -46,10 +73,7 @@ class _Verifier:
         op.expect(len(node.regions) == op.region_count, f"needs {op.region_count} region(s)")
         op.expect(all(map(dims.is_symbol, op.binds)), "binds only plain symbols")
         op.expect(not self.symbols.intersection(op.binds), "binds a symbol that already has a value")
-        try:
-            inferred = result_types(op, node.inputs)
-        except TypeError:
-            raise ModelError(f"{op.name}: does not take these {len(node.inputs)} operand(s)") from None
+        inferred = checked_result_types(op, node.inputs)
         declared = [v.type for v in node.outputs]
         op.expect(inferred == declared, f"should give {', '.join(map(str, inferred)) or 'nothing'}", *declared)
         op.verify(node)

@@ -17,9 +17,10 @@ def matmul(node: OnnxNode) -> Value:
 def gemm(node: OnnxNode) -> Value:
     """alpha * a @ b + beta * c. As in BLAS, `c` is not read when beta is 0."""
     a, b, c = node.input(0), node.input(1), node.optional(2)
-    if a.rank != 2 or b.rank != 2:
+    if b.rank != 2 or (a.rank != 2 and node.opset < 29):  # since opset 29, `a` is any stack of rows
         raise ModelError(f"it needs two matrices (got {a.type} and {b.type})")
-    a = nn.transpose(a, (1, 0)) if node.attribute("transA") else a
+    if node.attribute("transA") and a.rank > 1:
+        a = nn.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
     b = nn.transpose(b, (1, 0)) if node.attribute("transB") else b
     alpha, beta = node.attribute("alpha"), node.attribute("beta")
     dtype = a.dtype if is_float(a.dtype) or {alpha, beta} <= {0, 1} else F64
