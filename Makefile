@@ -1,0 +1,43 @@
+# Each target creates .venv and installs what it needs there. ARGS goes to the program: make test ARGS="-k conv"
+PYTHON ?= python3
+ARGS ?=
+
+VENV := .venv
+RUN := $(VENV)/bin/python
+INSTALL := $(RUN) -m pip install --disable-pip-version-check --editable
+
+.PHONY: demo test test-full lint bench
+.NOTPARALLEL:
+
+demo: $(VENV)/.has-tenon
+	$(RUN) -m tenon demo $(ARGS)
+
+test: $(VENV)/.has-test
+	$(RUN) -m pytest $(ARGS)
+
+test-full: $(VENV)/.has-test $(VENV)/.has-bench
+	$(RUN) -m pytest -m "full or not full" $(ARGS)
+
+lint: $(VENV)/.has-lint
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+	$(RUN) -m mypy benchmarks examples
+	$(VENV)/bin/lint-imports
+
+# Status 3 means that a model must be exported first. Only then is PyTorch installed, since it is large.
+bench: $(VENV)/.has-bench
+	$(RUN) benchmarks/compare.py $(ARGS) || \
+		{ [ $$? -eq 3 ] && $(INSTALL) ".[bench-export]" && $(RUN) benchmarks/compare.py $(ARGS); }
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tenon needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-tenon: pyproject.toml | $(VENV)/bin/pip
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/pip
+	$(INSTALL) ".[$*]"
+	@touch $@ $(VENV)/.has-tenon
