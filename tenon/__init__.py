@@ -1,0 +1,62 @@
+"""Tenon compiles ONNX models to standalone SIMD code.
+
+module = tenon.compile("model.onnx")
+outputs = module.run({"x": x})
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tenon.errors import ArtifactError, InputError, ModelError, TargetError, TenonError, UnsupportedError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "OPTIMIZERS",
+    "ArtifactError",
+    "Graph",
+    "InputError",
+    "ModelError",
+    "Module",
+    "Session",
+    "Stage",
+    "TargetError",
+    "TenonError",
+    "UnsupportedError",
+    "__version__",
+    "compile",
+    "import_model",
+    "load",
+    "optimize",
+]
+
+# Each name is imported on first use, so that loading and running a module import neither TVM nor ONNX.
+_HOMES = {
+    "compile": "tenon.compiler",
+    "import_model": "tenon.compiler",
+    "optimize": "tenon.compiler",
+    "Graph": "tenon.ir.core",
+    "OPTIMIZERS": "tenon.passes.pipeline",
+    "Stage": "tenon.progress",
+    "Module": "tenon.runtime.module",
+    "load": "tenon.runtime.module",
+    "Session": "tenon.runtime.session",
+}
+
+if TYPE_CHECKING:
+    from tenon.compiler import compile, import_model, optimize
+    from tenon.ir.core import Graph
+    from tenon.passes.pipeline import OPTIMIZERS
+    from tenon.progress import Stage
+    from tenon.runtime.module import Module, load
+    from tenon.runtime.session import Session
+else:
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tenon' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

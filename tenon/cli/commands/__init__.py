@@ -1,0 +1,7 @@
+"""A file for each command.
+
+Its docstring is its help, `configure(parser)` adds its options and `execute(args)` does the work. All of them are
+imported at start-up, so one that needs TVM or ONNX imports it inside `execute`, or reaches it through `tenon`.
+"""
+
+NAMES = ("demo", "compile", "run", "inspect", "bench", "targets")

@@ -1,0 +1,26 @@
+"""Compile an ONNX model to a .tenon file."""
+
+import argparse
+from pathlib import Path
+
+from tenon.cli import files, models, options, report
+from tenon.errors import ModelError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="an ONNX file")
+    parser.add_argument("-o", "--output", metavar="OUT.tenon", type=Path, help="default: the model's name, here")
+    options.add_compile_options(parser)
+    parser.add_argument("--dump", metavar="DIR", type=Path, help="write the IR after each pass, and the code, here")
+
+
+def execute(args: argparse.Namespace) -> None:
+    if args.model.suffix == ".tenon":
+        raise ModelError(f"{args.model} is already compiled: give an ONNX model")
+    output = args.output or Path(f"{args.model.stem}.tenon")
+    files.check_writable(output, [args.model])
+    if args.dump:
+        files.make_writable_folder(args.dump)
+    module = models.compile_model(args, args.dump)
+    module.save(output)
+    report.line(f"Wrote {output} for {module.target}: {report.sizes(module.stats)}")

@@ -1,0 +1,119 @@
+"""Inputs for timing a module when the user gives none."""
+
+import ast
+import itertools
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tenon
+from tenon.cli.arrays import Arrays
+from tenon.errors import InputError
+from tenon.runtime.manifest import TensorInfo
+
+Shape = tuple[int | str, ...]
+
+# A module does not say which values it accepts, so these are tried in turn. Ones make full masks and safe divisors;
+# zeros are in range for any table.
+_FREE_SIZES = (64, 1, 256)
+_INTEGERS = (1, 0)
+
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+
+
+def complete(
+    session: tenon.Session, inputs: Sequence[TensorInfo], given: Arrays, shapes: Mapping[str, Shape]
+) -> Arrays:
+    """The given arrays, and made-up ones for the other inputs, such that the session runs."""
+    names = [info.name for info in inputs]
+    for name in shapes:
+        if name not in names:
+            raise InputError(f"--shape names an unknown input {name!r}. The inputs are: {', '.join(map(repr, names))}")
+    wanted = [info for info in inputs if info.name not in given and (info.name in shapes or not info.optional)]
+    if not wanted:
+        return given
+    known = {**shapes, **{name: array.shape for name, array in given.items()}}
+
+    failures = []
+    for free_size, integer in itertools.product(_FREE_SIZES, _INTEGERS):
+        sizes = _size_dims(inputs, known, free_size)
+        feeds = dict(given)
+        for info in wanted:
+            feeds[info.name] = _array(info, _concrete(info, shapes.get(info.name, info.shape), sizes), integer)
+        try:
+            session.run(feeds)
+        except InputError as error:
+            failures.append(error)
+        else:
+            return feeds
+    advice = "Some inputs were made up. Choose their sizes with --shape, or give real ones with --inputs."
+    raise InputError(f"{failures[0]}\n{advice}")
+
+
+def _size_dims(inputs: Sequence[TensorInfo], known: Mapping[str, Shape], free_size: int) -> dict[str, int]:
+    """A size for each dynamic dim: from the known shapes, from other dims, or else chosen."""
+    sizes: dict[str, int] = {}
+    for info in inputs:
+        for dim, size in zip(info.shape, known.get(info.name, ()), strict=False):
+            if isinstance(dim, str) and isinstance(size, int):
+                sizes[dim] = size
+    dynamic = dict.fromkeys(dim for info in inputs for dim in info.shape if isinstance(dim, str))
+    batches = {info.shape[0] for info in inputs if len(info.shape) > 1}
+    # An expression is longer than the names in it, so those are sized first.
+    for dim in sorted(dynamic, key=len):
+        if dim not in sizes:
+            derived = _evaluate(dim, sizes)
+            chosen = 1 if dim in batches else free_size
+            sizes[dim] = chosen if derived is None else max(derived, 0)
+    return sizes
+
+
+def _concrete(info: TensorInfo, asked: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    if len(asked) != len(info.shape):
+        raise InputError(f"--shape gives {len(asked)} dims for {info.name!r}, but the model takes {info}")
+    dims = (size if isinstance(size, int) else declared for size, declared in zip(asked, info.shape, strict=True))
+    return tuple(sizes[dim] if isinstance(dim, str) else dim for dim in dims)
+
+
+def _evaluate(dim: str, sizes: Mapping[str, int]) -> int | None:
+    """The value of a dim that is an expression over the sized ones, or None if it is a name of its own."""
+    if not sizes:
+        return None
+    names = "|".join(map(re.escape, sorted(sizes, key=len, reverse=True)))
+    arithmetic = re.sub(rf"(?<!\w)({names})(?![\w#{{])", lambda name: str(sizes[name[0]]), dim)
+    try:
+        return None if arithmetic == dim else _value(ast.parse(arithmetic, mode="eval").body)
+    except (SyntaxError, ValueError, ZeroDivisionError):
+        return None
+
+
+def _value(node: ast.expr) -> int:
+    match node:
+        case ast.Constant(int(number)):
+            return number
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_value(operand)
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](_value(left), _value(right))
+        case ast.Call(ast.Name("min" | "max" as name), [left, right]):
+            return (min if name == "min" else max)(_value(left), _value(right))
+    raise ValueError("not integer arithmetic")
+
+
+def _array(info: TensorInfo, shape: tuple[int, ...], integer: int) -> NDArray[Any]:
+    try:
+        if info.dtype.kind in "biu":
+            return np.full(shape, integer, info.dtype)
+        # Values in [0, 1) keep logarithms and roots free of NaN.
+        return np.random.default_rng(0).random(shape, np.float32).astype(info.dtype, copy=False)
+    except (MemoryError, ValueError, OverflowError) as error:
+        raise InputError(f"not enough memory for input {info.name!r} of shape {list(shape)}") from error
