@@ -1,0 +1,74 @@
+"""Exports a model from the Hugging Face Hub to one ONNX file. Needs the `bench-export` extra."""
+
+import argparse
+from typing import Any
+
+import torch
+import transformers
+
+
+class _Classifier(torch.nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.network(pixel_values=x).logits
+
+
+class _Decoder(torch.nn.Module):
+    """One step of generation. The cache comes and goes as a flat list: keys, then values, for each layer."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, past: list[torch.Tensor]) -> list[torch.Tensor]:
+        cache = transformers.DynamicCache()
+        for index, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(keys, values, index)
+        step = self.network(input_ids=ids, attention_mask=mask, past_key_values=cache)
+        results = [step.logits]
+        for layer in step.past_key_values.layers:
+            results += [layer.keys, layer.values]
+        return results
+
+
+def export_image_classifier(repo: str, path: str) -> None:
+    network = transformers.AutoModelForImageClassification.from_pretrained(repo)
+    _export(_Classifier(network), (torch.zeros(1, 3, 224, 224),), path, ["x"], ["y"])
+
+
+def export_decoder(repo: str, path: str) -> None:
+    network = transformers.AutoModelForCausalLM.from_pretrained(repo, dtype=torch.float32)
+    config = network.config
+    slots = range(2 * config.num_hidden_layers)
+    # The exporter fixes any dim whose example is 0 or 1.
+    new, seen = 2, 7
+    ids, mask = torch.ones(1, new, dtype=torch.int64), torch.ones(1, seen + new, dtype=torch.int64)
+    past = [torch.zeros(1, config.num_key_value_heads, seen, config.head_dim) for _ in slots]
+    length = torch.export.Dim.DYNAMIC
+    inputs = ["ids", "mask"] + [f"past{slot}" for slot in slots]
+    outputs = ["logits"] + [f"present{slot}" for slot in slots]
+    dynamic = {"ids": {1: length}, "mask": {1: length}, "past": [{2: length} for _ in slots]}
+    _export(_Decoder(network), (ids, mask, past), path, inputs, outputs, dynamic)
+
+
+def _export(
+    module: torch.nn.Module, example: tuple, path: str, inputs: list[str], outputs: list[str], dynamic: Any = None
+) -> None:
+    program = torch.onnx.export(
+        module.eval(), example, input_names=inputs, output_names=outputs, dynamic_shapes=dynamic
+    )
+    program.save(path, external_data=False)
+
+
+EXPORTERS = {"image-classifier": export_image_classifier, "decoder": export_decoder}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=EXPORTERS)
+    parser.add_argument("repo")
+    parser.add_argument("path")
+    args = parser.parse_args()
+    EXPORTERS[args.kind](args.repo, args.path)
