@@ -29,7 +29,8 @@ static tenon_status check_input_type(tenon_context *c, const tenon_tensor_info *
                        dtype_name(input->dtype), dtype_name(info->dtype));
     }
     if (input->rank < 0 || input->rank > TENON_MAX_RANK) {
-        return tn_fail(c, TENON_ERROR_INPUT, "input '%s' has rank %d, expected shape %I", info->name, input->rank, info);
+        return tn_fail(c, TENON_ERROR_INPUT, "input '%s' has rank %d, expected shape %I", info->name, input->rank,
+                       info);
     }
     bool fits = input->rank == info->rank;
     for (int32_t axis = 0; fits && axis < info->rank; axis++) {
@@ -142,7 +143,8 @@ tenon_status tn_output(tenon_context *c, int32_t index, void **buffer, int64_t b
         return tn_fail(c, TENON_ERROR_CAPACITY, "output '%s' has shape %T and needs %l bytes, but was given %l",
                        port->info.name, output, bytes, (int64_t)output->capacity);
     } else if (bytes && misaligned(output->data, output->dtype)) {
-        return tn_fail(c, TENON_ERROR_ARGUMENT, "the data of output '%s' is not aligned for its dtype", port->info.name);
+        return tn_fail(c, TENON_ERROR_ARGUMENT, "the data of output '%s' is not aligned for its dtype",
+                       port->info.name);
     }
     *buffer = output->data;
     return TENON_OK;

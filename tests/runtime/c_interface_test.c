@@ -14,6 +14,14 @@ enum { LENGTH = 500 };
 static _Alignas(TENON_WEIGHTS_ALIGNMENT) char weights[4096];
 static size_t weights_size;
 
+/* The linker sends the runtime's allocations through here. */
+static _Thread_local int allocations;
+int __real_posix_memalign(void **memory, size_t alignment, size_t bytes);
+int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {
+    allocations++;
+    return __real_posix_memalign(memory, alignment, bytes);
+}
+
 static void *use_model(void *workers) {
     tenon_options options = {.struct_size = sizeof options, .threads = 3, .workers = workers};
     tenon_context *context;
@@ -39,6 +47,8 @@ static void *use_model(void *workers) {
         EXPECT(outputs[0].data == twice && twice[LENGTH - 1] == 2 * (LENGTH - 1));
         EXPECT(outputs[1].flags == TENON_TENSOR_BORROWED && outputs[1].shape[0] == 8 * LENGTH);
         EXPECT(((int64_t *)outputs[1].data)[7 * LENGTH + 3] == 3);
+        EXPECT(repeat == 0 ? allocations > 0 : allocations == 0);
+        allocations = 0;
     }
 
     /* A borrowed output comes back as an input, which makes the first output too large for its memory. */

@@ -32,6 +32,7 @@ def test_a_c_program_with_its_own_prefix(tmp_path, flags):
 
     sources = [Path(__file__).with_name("c_interface_test.c"), *tmp_path.glob("*.c"), *link.RUNTIME_SOURCES.glob("*.c")]
     options = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-pthread", "-DTENON_PREFIX=model", *flags]
+    options.append("-Wl,--wrap=posix_memalign")
     subprocess.run(["gcc", *options, f"-I{link.RUNTIME_SOURCES}", *sources, "-o", tmp_path / "test"], check=True)
     weights = assemble(built.facts, built.library, built.weights).weights
     finished = subprocess.run([tmp_path / "test"], input=weights.tobytes(), capture_output=True, timeout=60)

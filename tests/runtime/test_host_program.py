@@ -48,7 +48,7 @@ def test_branches_with_different_shapes_and_captured_values():
         a, b = nn.cond(flag, lambda: [nn.concat([y, x], 0)] * 2, lambda: [y, nn.constant([4])])
         [c] = nn.call("inlined", lambda: [a * 3])
         [d] = nn.call("scoped", lambda: nn.cond(flag, lambda: [c], lambda: [b + 1]))
-        for name, value in dict(a=a, b=b + 1, d=d, y=y * 2).items():
+        for name, value in {"a": a, "b": b + 1, "d": d, "y": y * 2}.items():
             builder.output(name, value)
     check(builder.graph, *({"x": np.arange(n), "flag": flag} for n in (3, 0) for flag in (True, False)))
 
@@ -83,13 +83,20 @@ def test_random_graphs(seed):
 
     def grow(values, count, depth):
         values = list(values)
+
+        def branch():
+            return rng.choices(grow(values, 3, depth - 1), k=2)
+
+        def body(i, carried):
+            return None, grow([*values, *carried], 4, depth - 1)[-3::2], []
+
         for _ in range(count):
             a, b = rng.choice(values[-3:]), rng.choice(values)
             kind = rng.randrange(8 if depth else 6)
             if kind == 6:
-                values += nn.cond(flag, *[lambda: rng.choices(grow(values, 3, depth - 1), k=2)] * 2)
+                values += nn.cond(flag, branch, branch)
             elif kind == 7:
-                values += nn.loop(2, None, [a, b], lambda i, c: (None, grow([*values, *c], 4, depth - 1)[-3::2], []))
+                values += nn.loop(2, None, [a, b], body)
             else:
                 values.append(nn.reshape(nn.reshape(a, (1, *a.shape)), a.shape) if kind == 5 else a - b)
         return values
@@ -169,5 +176,5 @@ def test_equal_kernels_and_weights_are_stored_once():
         builder.output("y", x)
     module = toy_compiler.compile(builder.graph)
     assert len({launch.symbol for launch in module.launches}) == 1
-    assert {**module.stats, "code_bytes": 0} == dict(kernels=200, code_bytes=0, weight_bytes=8064, arena_bytes=8000)
+    assert [module.stats[key] for key in ("kernels", "weight_bytes", "arena_bytes")] == [200, 8064, 8000]
     np.testing.assert_array_equal(module.run({"x": np.arange(1000)})["y"], np.arange(1000) * 201)
