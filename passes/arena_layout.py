@@ -29,7 +29,7 @@ class Lifetime:
 
 def lay_out(buffers: Sequence[Lifetime], reuse: bool) -> dict[Lifetime, Position]:
     """Positions at which no two buffers that are alive together overlap, whatever values the symbols take."""
-    positions = {}
+    positions: dict[Lifetime, Position] = {}
     static = [buffer for buffer in buffers if isinstance(buffer.size, int)]
     dynamic = [buffer for buffer in buffers if not isinstance(buffer.size, int)]
     positions.update((buffer, (0, offset)) for buffer, offset in _offsets(static, reuse).items())
