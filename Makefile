@@ -23,7 +23,7 @@ lint: $(VENV)/.has-lint
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
 	$(RUN) -m mypy benchmarks examples
-	$(VENV)/bin/lint-imports
+	$(VENV)/bin/lint-imports --no-logo
 
 # Status 3 means that a model must be exported first. Only then is PyTorch installed, since it is large.
 bench: $(VENV)/.has-bench

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from tenon.cli.text import printable
 from tenon.progress import Stage
 
+_NAME_WIDTH = 27
 _PLAIN_INTERVAL = 3.0  # Seconds between plain lines about unfinished work.
 
 
@@ -33,13 +34,13 @@ class Display:
         count = f"{stage.done}/{stage.total}" if stage.total > 1 else ""
         if stage.seconds is not None:
             self._remove_bar()
-            self._print(f"{name:<10} {stage.seconds:6.2f} s  {detail}", self._log)
+            self._print(f"{name:<{_NAME_WIDTH}} {stage.seconds:6.2f} s  {detail}", self._log)
         elif self._console.is_terminal and not self._console.is_dumb_terminal:
             bar = self._bar or self._add_bar()
             total = stage.total if count else None
             bar.update(bar.task_ids[0], description=f"{name} {detail}", completed=stage.done, total=total, count=count)
         elif time.monotonic() - self._last_line >= _PLAIN_INTERVAL:
-            self._print(f"{name:<10} {count or '...':>8}  {detail}", sys.stderr)
+            self._print(f"{name:<{_NAME_WIDTH}} {count or '...':>8}  {detail}", sys.stderr)
 
     def _print(self, text: str, stream: TextIO) -> None:
         print(text.rstrip(), file=stream, flush=True)

@@ -2,13 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import tenon
 from tenon.cli.text import counted, duration
-from tenon.progress import Stage
+from tenon.progress import Progress, Stage
 
 _DEFAULT_SECONDS = 1.0
 _MIN_RUNS = 5
@@ -30,9 +30,7 @@ class Timing:
         return f"{times} ({counted(self.runs, 'run')} on {counted(self.threads, 'thread')})"
 
 
-def measure(
-    session: tenon.Session, feeds: Mapping[str, Any], progress: Callable[[Stage], None], runs: int | None = None
-) -> Timing:
+def measure(session: tenon.Session, feeds: Mapping[str, Any], progress: Progress, runs: int | None = None) -> Timing:
     """Times `runs` calls, or about a second's worth, after one that pays for page faults and allocation."""
     progress(Stage("time", "warming up", 0, runs or 0, None))
     session.run(feeds)

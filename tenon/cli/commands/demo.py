@@ -3,8 +3,6 @@
 import argparse
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,7 @@ import numpy as np
 import tenon
 from tenon.cli import options, report, text, timing
 from tenon.cli.display import Display
-from tenon.progress import Stage
+from tenon.progress import Tracker
 
 _TOLERANCE = 1e-3  # Of the largest reference value.
 
@@ -26,20 +24,20 @@ def execute(args: argparse.Namespace) -> None:
     from tenon.ir.interpreter import interpret
 
     with Display(log=sys.stdout) as display, tempfile.TemporaryDirectory(prefix="tenon-demo-") as folder:
-        finish = _start(display, "model")
+        stage = Tracker(display, "model")
         model, feeds = demo.network(), demo.inputs()
-        finish(f"ResNet-18's shape with seeded weights: {len(model.graph.node)} ONNX nodes")
+        stage.finish(f"ResNet-18's shape with seeded weights: {len(model.graph.node)} ONNX nodes")
 
         compiled = tenon.compile(model, progress=display)
 
-        finish = _start(display, "save")
+        stage = Tracker(display, "save")
         path = Path(folder, "demo.tenon")
         compiled.save(path)
         module = tenon.load(path, verify=True)
-        finish(f"wrote a {text.size(path.stat().st_size)} .tenon file and loaded it back")
+        stage.finish(f"wrote a {text.size(path.stat().st_size)} .tenon file and loaded it back")
 
         with tenon.Session(module, threads=args.threads) as session:
-            finish = _start(display, "check")
+            stage = Tracker(display, "check")
             expected = interpret(tenon.import_model(model), feeds)[demo.OUTPUT]
             difference = np.abs(session.run(feeds)[demo.OUTPUT] - expected).max() / np.abs(expected).max()
             if not difference < _TOLERANCE:
@@ -47,18 +45,11 @@ def execute(args: argparse.Namespace) -> None:
                     f"the compiled network differs from the interpreter by {difference:.1e} of the largest output. "
                     f"This is a fault in Tenon's code for {module.target}: please report it."
                 )
-            finish(f"agrees with the NumPy interpreter to {difference:.1e} of the largest output")
+            stage.finish(f"agrees with the NumPy interpreter to {difference:.1e} of the largest output")
 
-            finish = _start(display, "time")
-            finish(str(timing.measure(session, feeds, display)))
+            stage = Tracker(display, "time")
+            stage.finish(str(timing.measure(session, feeds, display)))
 
     report.line()
     report.line(f"For {module.target}: {module.stats['kernels']} kernel calls, {report.sizes(module.stats)}.")
     report.line("Next, with a model of your own: tenon compile model.onnx -o model.tenon")
-
-
-def _start(display: Display, name: str) -> Callable[[str], None]:
-    """Shows a stage as running, and gives the function that ends it with what it did."""
-    start = time.perf_counter()
-    display(Stage(name, "", 0, 1, None))
-    return lambda detail: display(Stage(name, detail, 1, 1, time.perf_counter() - start))
