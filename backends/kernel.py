@@ -1,8 +1,12 @@
 """A compiled kernel, as the host program sees it."""
 
+from __future__ import annotations
+
+import json
 from dataclasses import dataclass
 
 from tenon.ir.dims import Dim
+from tenon.ir.text.dim_parser import parse_dims
 
 
 @dataclass(frozen=True)
@@ -27,3 +31,14 @@ class CompiledKernel:
     """A rough cost in flops, in terms of the body's symbols. It is 0 if the kernel cannot be split."""
     faults: tuple[tuple[int, str], ...] = ()
     """The position of the body's node that failed, and what went wrong."""
+
+    def to_bytes(self) -> bytes:
+        header = json.dumps([self.symbol, f"{self.scratch_bytes}, {self.work}", self.faults])
+        return header.encode() + b"\n" + self.object_code
+
+    @staticmethod
+    def from_bytes(data: bytes) -> CompiledKernel:
+        header, _, object_code = data.partition(b"\n")
+        symbol, sizes, faults = json.loads(header)
+        scratch_bytes, work = parse_dims(sizes)
+        return CompiledKernel(symbol, object_code, scratch_bytes, work, tuple(map(tuple, faults)))

@@ -1,0 +1,105 @@
+"""From kernel bodies to object code: lower, schedule, run LLVM, and keep the result on disk."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from tenon.backends import cache, expressions
+from tenon.backends.cpu import contractions, maps, procedures
+from tenon.backends.cpu.frame import Frame
+from tenon.backends.kernel import CompiledKernel
+from tenon.backends.targets import Target
+from tenon.ir import dims
+from tenon.ir.kernel import KernelBody
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """A kernel's TVM function, and all that is known about the kernel before LLVM runs."""
+
+    function: Any
+    kernel: CompiledKernel
+
+
+def compile_kernels(
+    bodies: Mapping[str, KernelBody], target: Target, on_done: Callable[[bool], None] = lambda cached: None
+) -> dict[str, CompiledKernel]:
+    """Compiles each body, or finds it in the cache. `on_done` is told which, once for each."""
+    kernels: dict[str, CompiledKernel] = {}
+    pending: dict[str, Future[CompiledKernel]] = {}
+
+    def collect(wait: bool) -> None:
+        for name in [name for name, future in pending.items() if wait or future.done()]:
+            kernels[name] = pending.pop(name).result()
+            on_done(False)
+
+    # Scheduling holds the GIL and LLVM does not, so the two overlap.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        for name, body in bodies.items():
+            key = f"{_fingerprint()} {target} {body.key}"
+            if (stored := cache.lookup("kernels", key)) is not None:
+                kernels[name] = CompiledKernel.from_bytes(stored)
+                on_done(True)
+            else:
+                pending[name] = pool.submit(_build_and_store, schedule(body, target), target, key)
+            collect(wait=False)
+        collect(wait=True)
+    return {name: kernels[name] for name in bodies}
+
+
+def schedule(body: KernelBody, target: Target) -> Scheduled:
+    frame = Frame(expressions.lower(body), target)
+    work: dims.Dim = 0
+    if frame.result_type.size == 0:
+        pass
+    elif body.family == "procedure":
+        work = procedures.schedule(frame)
+    elif frame.algorithm.contraction is not None:
+        contraction = contractions.Schedule(frame)
+        work = contraction.write(contraction.default_parameters())
+    else:
+        work = maps.schedule(frame, maps.default_parameters(frame))
+    symbol = f"tenon_{body.family}_{body.key[:16]}"
+    kernel = CompiledKernel(symbol, b"", frame.scratch_bytes, work, tuple(frame.algorithm.faults))
+    return Scheduled(frame.code.function(), kernel)
+
+
+def listing(body: KernelBody, target: Target, form: str) -> str:
+    """The kernel as assembly ("s") or as LLVM IR ("ll")."""
+    return str(_run_llvm(schedule(body, target), target).inspect_source(form))
+
+
+def _run_llvm(scheduled: Scheduled, target: Target) -> Any:
+    llvm = tvm.target.Target({"kind": "llvm", "mtriple": target.llvm_triple, "mcpu": target.cpu})
+    symbol = scheduled.kernel.symbol
+    function = scheduled.function.with_attr({"global_symbol": symbol, "target": llvm, "tirx.noalias": True})
+    return tvm.get_global_func("target.build.llvm")(tvm.IRModule({symbol: function}), llvm)
+
+
+def _build_and_store(scheduled: Scheduled, target: Target, key: str) -> CompiledKernel:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.o")
+        _run_llvm(scheduled, target).write_to_file(str(path))
+        kernel = replace(scheduled.kernel, object_code=path.read_bytes())
+    cache.store("kernels", key, kernel.to_bytes())
+    return kernel
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """Changes whenever the code that generates kernels does."""
+    digest = hashlib.sha256(tvm.__version__.encode())
+    folders = Path(__file__).parent, Path(expressions.__file__).parent, Path(dims.__file__).parent
+    for path in (path for folder in folders for path in sorted(folder.rglob("*.py"))):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

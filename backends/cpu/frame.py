@@ -1,0 +1,52 @@
+"""The function that a schedule fills in: its parameters, its scratch memory and its share of the work."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tenon.backends.cpu.code import Code, Memory
+from tenon.backends.cpu.evaluator import Evaluator
+from tenon.backends.cpu.vectors import Vectors
+from tenon.backends.expressions import Algorithm, indices, scalars
+from tenon.backends.targets import Target
+from tenon.ir import dims
+from tenon.ir.dims import Dim
+
+_LINE_BYTES = 64
+_MAX_PARTS = 4096
+
+
+class Frame:
+    """Declares the signature that `backends.kernel.CompiledKernel` documents."""
+
+    def __init__(self, algorithm: Algorithm, target: Target) -> None:
+        self.algorithm, self.target = algorithm, target
+        self.code = code = Code()
+        self.vectors = Vectors(code)
+        self.result_type = algorithm.block.results[0].type
+        self.inputs = [code.pointer_parameter(scalars.storage_type(arg.dtype)) for arg in algorithm.block.args]
+        self.result = code.pointer_parameter(scalars.storage_type(self.result_type.dtype))
+        self._scratch = code.pointer_parameter("uint8")
+        self.scratch_bytes: Dim = 0
+        fault = code.pointer_parameter("int32")
+        for symbol in algorithm.symbols:
+            code.dim_parameter(symbol)
+        self._part = code.dim_parameter(dims.symbol("part", 0, 0, _MAX_PARTS))
+        self._parts = code.dim_parameter(dims.symbol("parts", 0, 1, _MAX_PARTS))
+        self.lanes = max(target.vector_bytes // 4, 1)
+        self.evaluator = Evaluator(algorithm, self.vectors, self.inputs, fault, self.lanes)
+
+    def scratch(self, dtype: str, count: Dim) -> Memory:
+        """Memory of this part's own, aligned to a cache line."""
+        memory = self.code.view(self._scratch, self.scratch_bytes, dtype)
+        self.scratch_bytes += dims.ceildiv(count * np.dtype(dtype).itemsize, _LINE_BYTES) * _LINE_BYTES
+        return memory
+
+    def share(self, count: Dim) -> tuple[Dim, Dim]:
+        """The start and end of this part's run of `count` equal pieces of work."""
+        start, end = (self.code.let(count * n // self._parts) for n in (self._part, self._part + 1))
+        return start, end
+
+    def write_result(self, index: list[Dim]) -> None:
+        value = self.evaluator.element(self.algorithm.result, index)
+        self.vectors.store(self.result, indices.flatten(index, self.result_type.shape), value)

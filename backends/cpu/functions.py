@@ -1,0 +1,87 @@
+"""Float functions on vectors. fp32 `exp`, `erf` and `tanh` are fitted here; the rest come from LLVM or libm.
+
+The coefficients minimise the largest relative error over each function's range (iteratively reweighted least
+squares). Every clamp is a comparison that is false for NaN, so NaN passes through.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tvm import tirx
+
+from tenon.backends.cpu.code import Code, Register
+
+_INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "rint"}
+
+_EXP = (1, 1, 0.49999997, 0.166665062, 0.0416671373, 0.0083690742, 0.00138888811)
+_ERF_TOP = (1.12837911, 0.189667538, 0.0526681803, 0.00373837724, 0.000285062997, 2.06646905e-06)
+_ERF_BOTTOM = (1, 0.501421273, 0.113819256, 0.0149143394, 0.0011573839, 3.82700164e-05)
+_TANH_TOP = (1, 0.133810267, 0.0034955896, 2.06091045e-05, 1.33546889e-08)
+_TANH_BOTTOM = (1, 0.467143416, 0.0258769877, 0.000328563707, 7.77657021e-07)
+
+_LN2_HIGH = 0.693359375  # 9 bits, so its product with an exponent is exact
+_ROUNDER = 1.5 * 2**23  # adding it leaves a rounded integer in the low bits
+
+
+def call(code: Code, name: str, *operands: Register) -> Register:
+    """The function with this name in C."""
+    dtype, width = operands[0].dtype, max(x.width for x in operands)
+    if name in _INTRINSICS:
+        return code.intrinsic(f"llvm.{name}", *operands)
+    if dtype == "float32" and name in _FITTED:
+        return _FITTED[name](code, *operands)
+    symbol = f"{name}f" if dtype == "float32" else name
+    lanes = [[x.lanes(range(n, n + 1)).expr for x in operands] for n in range(width)]
+    results = [tirx.call_pure_extern(dtype, symbol, *lane) for lane in lanes]
+    return code.keep(Register(tirx.Shuffle(results, list(range(width))) if width > 1 else results[0], dtype, width))
+
+
+def multiply_add(code: Code, a: Register | float, b: Register | float, c: Register | float) -> Register:
+    """`a * b + c`, fused where the CPU can."""
+    return code.intrinsic("llvm.fmuladd", a, b, c)
+
+
+def _polynomial(code: Code, x: Register, coefficients: Sequence[float]) -> Register:
+    total = code.constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(code, total, x, coefficient)
+    return total
+
+
+def _at_most(code: Code, x: Register, high: float) -> Register:
+    return code.op(tirx.Select, code.op(tirx.GT, x, high), high, x)
+
+
+def _clamp(code: Code, x: Register, low: float, high: float) -> Register:
+    return _at_most(code, code.op(tirx.Select, code.op(tirx.LT, x, low), low, x), high)
+
+
+def _exp(code: Code, x: Register) -> Register:
+    """e^x = 2^(n - 1) * 2e^r with x = n ln 2 + r. The bounds give a scale of 0, and a product that overflows."""
+    x = _clamp(code, x, -87.5, 88.8)
+    biased = multiply_add(code, x, 1 / math.log(2), _ROUNDER + 126)
+    n = code.op(tirx.Sub, biased, _ROUNDER + 126)
+    r = multiply_add(code, n, _LN2_HIGH - math.log(2), multiply_add(code, n, -_LN2_HIGH, x))
+    exponent = code.op(tirx.LShift, code.convert(tirx.reinterpret, "uint32", biased), 23)
+    scale = code.convert(tirx.reinterpret, "float32", exponent)
+    return code.op(tirx.Mul, _polynomial(code, r, [2 * c for c in _EXP]), scale)
+
+
+def _saturating(top: Sequence[float], bottom: Sequence[float], reach: float) -> Callable[[Code, Register], Register]:
+    """x * P(x^2) / Q(x^2). Past `reach` the quotient is held, so the product passes 1 and is clamped to it."""
+
+    def function(code: Code, x: Register) -> Register:
+        square = _at_most(code, code.op(tirx.Mul, x, x), reach * reach)
+        ratio = code.op(tirx.Div, _polynomial(code, square, top), _polynomial(code, square, bottom))
+        return _clamp(code, code.op(tirx.Mul, x, ratio), -1, 1)
+
+    return function
+
+
+_FITTED: dict[str, Callable[..., Register]] = {
+    "exp": _exp,
+    "erf": _saturating(_ERF_TOP, _ERF_BOTTOM, 3.9),
+    "tanh": _saturating(_TANH_TOP, _TANH_BOTTOM, 9.0),
+}

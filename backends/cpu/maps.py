@@ -1,0 +1,208 @@
+"""The schedule for every kernel but contractions and procedures: a vectorised loop nest over the result.
+
+Reductions that the result reads many times, as in softmax, are computed once for each row of the nest.
+Others, such as a pooling window, are computed where they are read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from tenon.backends.cpu.code import Register
+from tenon.backends.cpu.evaluator import Index
+from tenon.backends.cpu.frame import Frame
+from tenon.backends.expressions import indices
+from tenon.ir import dims, nn
+from tenon.ir.core import Node, Value
+from tenon.ir.dims import Dim
+from tenon.ir.types import BOOL, compute_type
+
+_CHEAP = {"add", "sub", "mul", "neg", "abs", "max", "min", "select", "eq", "lt", "le", "and", "or", "xor", "not"}
+_COSTLY_FLOPS = 16
+_MEMORY_FLOPS = 8
+"""What moving one element costs, in the time of flops."""
+
+
+@dataclass(frozen=True)
+class MapParameters:
+    vectors: int
+    """How many vectors each step of the innermost loop computes."""
+    chunk: int = 4096
+    """The elements in one piece of work, where the outer axes give too few pieces."""
+    pieces: int = 32
+    """How many pieces of work are enough to balance threads."""
+
+
+def default_parameters(frame: Frame) -> MapParameters:
+    ops = [node.op for node in frame.algorithm.block.nodes]
+    if any(isinstance(op, nn.Windowed | nn.Reduce) for op in ops) and not _row_reductions(frame):
+        return MapParameters(vectors=4)
+    return MapParameters(vectors=1 if any(map(_is_costly, frame.algorithm.block.nodes)) else 2)
+
+
+def schedule(frame: Frame, parameters: MapParameters) -> Dim:
+    """Writes the kernel, and returns its cost in flops."""
+    shape = frame.result_type.shape
+    axes = [axis for axis, dim in enumerate(shape) if dim != 1]
+    nest = _Nest(frame, parameters)
+    if rows := _row_reductions(frame):
+        nest.by_rows(rows, axes)
+    else:
+        nest.parallel(axes, not _reduces_last_axis(frame), frame.write_result)
+    return sum(_work(node) for node in frame.algorithm.block.nodes) + _MEMORY_FLOPS * frame.result_type.size
+
+
+def _is_costly(node: Node) -> bool:
+    is_cheap = isinstance(node.op, nn.Elementwise) and node.op.kind in _CHEAP
+    return not is_cheap and isinstance(node.op, nn.Elementwise | nn.Gather | nn.GatherElements)
+
+
+def _work(node: Node) -> Dim:
+    size = node.output.type.size
+    match node.op:
+        case nn.Reduce():
+            return _MEMORY_FLOPS * node.inputs[0].type.size
+        case nn.Pool(window=window):
+            return 2 * size * dims.product(window)
+        case nn.Conv():
+            return 4 * size * dims.product(node.inputs[1].shape[1:])
+    return size * _COSTLY_FLOPS if _is_costly(node) else 0
+
+
+def _row_reductions(frame: Frame) -> list[Node]:
+    """The reductions of tensors with the result's own shape. Fusion has made their axes the same."""
+    nodes, shape = frame.algorithm.block.nodes, frame.result_type.shape
+    return [n for n in nodes if isinstance(n.op, nn.Reduce) and n.inputs[0].shape == shape != n.output.shape]
+
+
+def _reduces_last_axis(frame: Frame) -> bool:
+    """Whether vectors should run along what is reduced, because that is what lies together in memory."""
+    for node in frame.algorithm.block.nodes:
+        if isinstance(node.op, nn.Reduce):
+            axes = [axis for axis, dim in enumerate(node.inputs[0].shape) if dim != 1]
+            return bool(axes) and axes[-1] in node.op.axes
+    return False
+
+
+class _Nest:
+    def __init__(self, frame: Frame, parameters: MapParameters) -> None:
+        self.frame, self.parameters = frame, parameters
+        self.code, self.vectors, self.shape = frame.code, frame.vectors, frame.result_type.shape
+        self.widths = sorted({frame.lanes * parameters.vectors, frame.lanes}, reverse=True)
+
+    def size(self, axes: Sequence[int]) -> Dim:
+        return dims.product(self.shape[axis] for axis in axes)
+
+    def place(self, index: Sequence[Dim], axes: Sequence[int], flat: Dim) -> list[Dim]:
+        return indices.place(index, self.shape, axes, flat)
+
+    def is_few(self, count: Dim) -> bool:
+        return isinstance(count, int) and count < self.parameters.pieces
+
+    def vector_axes(self, axes: list[int], body: Callable[[list[Dim]], None]) -> list[int]:
+        """The last axis, joined with as many before it as leave all accesses as regular as they were."""
+
+        def irregularity(run: list[int]) -> int:
+            before = self.vectors.irregular
+            with self.code.trial(), ExitStack() as loops:
+                index = [loops.enter_context(self.code.loop(dim)) for dim in self.shape]
+                step = loops.enter_context(self.code.loop(dims.maximum(self.size(run), 2)))
+                lane = loops.enter_context(self.vectors.vector(self.frame.lanes))
+                body(self.place(index, run, step * self.frame.lanes + lane))
+            return self.vectors.irregular - before
+
+        run = axes[-1:]
+        while len(run) < len(axes) and not (isinstance(size := self.size(run), int) and size % self.widths[0] == 0):
+            wider = axes[-len(run) - 1 :]
+            if irregularity(wider) > 0:
+                break
+            run = wider
+        return run
+
+    def parallel(self, axes: list[int], vectorise: bool, body: Callable[[list[Dim]], None]) -> None:
+        """Calls the body over the axes, shared among threads. The index is 0 on other axes."""
+        code, chunk = self.code, self.parameters.chunk
+        run = self.vector_axes(axes, body) if vectorise else []
+        outer, length = axes[: len(axes) - len(run)], self.size(run)
+        # An axis of its own for short rows spares each of them a division.
+        is_short = isinstance(length, int) and length <= chunk // 4
+        middle = outer[-1:] if is_short and not self.is_few(self.size(outer[:-1])) else []
+        outer = outer[: len(outer) - len(middle)]
+        is_chunked = self.is_few(self.size(outer)) and dims.bounds(length)[1] > chunk
+        chunks = dims.ceildiv(length, chunk) if is_chunked else 1
+
+        start, end = self.frame.share(pieces := self.size(outer) * chunks)
+        with code.loop(end, start, limit=pieces) as piece:
+            row, part = indices.unflatten(piece, [self.size(outer), chunks])
+            index = self.place([0] * len(self.shape), outer, row)
+            for position in index:
+                code.dim(position)  # divides here, outside the inner loops
+            with code.loop(self.size(middle)) as position:
+                index = self.place(index, middle, position)
+                count = dims.minimum(length - part * chunk, chunk) if is_chunked else length
+                self.vectors.sweep(
+                    code.let(count) if is_chunked else count,
+                    self.widths,
+                    lambda n: body(self.place(index, run, part * chunk + n)),
+                )
+
+    def by_rows(self, reductions: list[Node], axes: list[int]) -> None:
+        frame, evaluator = self.frame, self.frame.evaluator
+        assert isinstance(op := reductions[0].op, nn.Reduce)
+        inner = [axis for axis in axes if axis in op.axes]
+        along_row = axes[-1] in inner
+        saved = {value: self.row_buffer(value, inner) for value in self.worth_saving(reductions)} if along_row else {}
+
+        def row(index: list[Dim]) -> None:
+            for node in reductions:
+                filling = [value for value in saved if value is node.inputs[0]]
+                for value in filling:
+                    evaluator.observers[frame.algorithm.stages[value].name] = saved[value][0]
+                evaluator.element(frame.algorithm.stages[node.output], index)
+                evaluator.observers.clear()
+                for value in filling:
+                    evaluator.provided[frame.algorithm.stages[value].name] = saved[value][1]
+            with ExitStack() as loops:
+                for axis in inner[:-1] if along_row else inner:
+                    index = self.place(index, [axis], loops.enter_context(self.code.loop(self.shape[axis])))
+                if along_row:
+                    last = inner[-1:]
+                    self.vectors.sweep(
+                        self.size(last), self.widths, lambda n: frame.write_result(self.place(index, last, n))
+                    )
+                else:
+                    frame.write_result(index)
+            evaluator.provided.clear()
+
+        self.parallel([axis for axis in axes if axis not in inner], not along_row, row)
+
+    def worth_saving(self, reductions: list[Node]) -> list[Value]:
+        """The reductions' inputs that are costly and read again later."""
+        block, saved = self.frame.algorithm.block, list[Value]()
+        costly: set[Value] = set()
+        for node in block.nodes:
+            value = node.output
+            if value.shape == self.shape and (_is_costly(node) or costly.intersection(node.inputs)):
+                is_shared = sum(value in other.inputs for other in block.nodes) > 1
+                if is_shared and value.dtype != BOOL and any(value is r.inputs[0] for r in reductions):
+                    saved.append(value)
+                else:
+                    costly.add(value)
+        return saved
+
+    def row_buffer(
+        self, value: Value, axes: list[int]
+    ) -> tuple[Callable[[Index, Register], None], Callable[[Index], Register]]:
+        """Functions that write and read one row of the value in scratch memory."""
+        memory = self.frame.scratch(compute_type(value.dtype).name, self.size(axes))
+
+        def address(index: Index) -> Dim:
+            position: Dim = indices.flatten([index[axis] for axis in axes], [self.shape[axis] for axis in axes])
+            return position
+
+        return (
+            lambda index, register: self.vectors.store(memory, address(index), register),
+            lambda index: self.vectors.load(memory, address(index)),
+        )

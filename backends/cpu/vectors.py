@@ -1,0 +1,179 @@
+"""Vector loops, loads and stores. An index is a dim, and its lane is one of the symbols in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import tirx
+
+from tenon.backends.cpu.code import Code, Memory, Register, Variable, integer, vector_type
+from tenon.ir import dims
+from tenon.ir.dims import Dim, Expr
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`index` runs over the first `count` lanes of a vector. The others are never loaded or stored."""
+
+    index: Expr
+    width: int
+    count: Dim
+
+    @property
+    def is_masked(self) -> bool:
+        return self.count != self.width
+
+
+class Vectors:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.lanes: Lanes | None = None
+        self.irregular = 0
+        """How many accesses have had to go lane by lane."""
+        self._loaded: list[Dim] | None = None
+
+    @contextmanager
+    def watch(self) -> Iterator[list[Dim]]:
+        """Collects the addresses that are loaded."""
+        self._loaded = []
+        yield self._loaded
+        self._loaded = None
+
+    @contextmanager
+    def using(self, lanes: Lanes | None) -> Iterator[None]:
+        outer, self.lanes = self.lanes, lanes
+        try:
+            yield
+        finally:
+            self.lanes = outer
+
+    @contextmanager
+    def vector(self, width: int, count: Dim | None = None) -> Iterator[Dim]:
+        """Makes what is written inside act on a vector, and gives the lane."""
+        lanes = Lanes(dims.index(self.code.name("lane"), width), width, width if count is None else count)
+        with self.using(lanes if width > 1 else None):
+            yield lanes.index if width > 1 else 0
+
+    def sweep(self, extent: Dim, widths: Sequence[int], body: Callable[[Dim], None]) -> None:
+        """Writes `body(index)` for all of `0..extent - 1`: whole vectors of each width in turn, then the rest."""
+        code, done = self.code, 0 * extent
+        for width in widths:
+            steps = extent // width
+            if steps - done // width != 0:
+                with code.loop(steps, done // width) as step, self.vector(width) as lane:
+                    body(step * width + lane)
+            done = steps * width
+
+        def rest() -> None:
+            left = extent - done
+            with self.vector(left) if isinstance(left, int) else self.vector(widths[-1], left) as lane:
+                body(done + lane)
+
+        if isinstance(extent - done, Expr):
+            code.branch(code.less(done, extent), rest)
+        elif done != extent:
+            rest()
+
+    def varies(self, *index: Dim) -> bool:
+        return self.lanes is not None and self.lanes.index in dims.symbols(*index)
+
+    def at_lane(self, dim: Dim, lane: Dim) -> Dim:
+        return dim if self.lanes is None else dims.substitute(dim, {self.lanes.index: lane})
+
+    def slope(self, dim: Dim) -> Dim | None:
+        return 0 if self.lanes is None else dims.coefficient(dim, self.lanes.index)
+
+    def mask(self) -> Register:
+        assert self.lanes is not None
+        width, count = self.lanes.width, tirx.Cast("int32", self.code.dim(self.lanes.count))
+        positions = tirx.Ramp(integer(0, "int32"), integer(1, "int32"), width)
+        return Register(tirx.LT(positions, tirx.Broadcast(count, width)), "bool", width)
+
+    def each_lane(self, dtype: str, compute: Callable[[Callable[[Dim], Dim]], Register]) -> Register:
+        """Builds a vector from scalars. `compute` gets a function that fixes the lane in a dim."""
+        lanes, code = self.lanes, self.code
+        assert lanes is not None
+        self.irregular += 1
+        stored = "uint8" if dtype == "bool" else dtype
+        staging = code.allocate(stored, lanes.width)
+        if lanes.is_masked:
+            self.store_whole(staging, 0, code.constant(0, stored), lanes.width)
+        with code.loop(lanes.count, limit=lanes.width) as lane, self.using(None):
+            value = compute(lambda dim: dims.substitute(dim, {lanes.index: lane}))
+            self.store(staging, lane, code.convert(tirx.Cast, stored, value) if dtype == "bool" else value)
+        vector = self.load_whole(staging, 0, lanes.width)
+        return code.op(tirx.NE, vector, 0) if dtype == "bool" else vector
+
+    def value(self, dim: Dim) -> Register:
+        """A dim as int64 data."""
+        slope, code = self.slope(dim), self.code
+        if slope is None:
+            return self.each_lane("int64", lambda fix: self.value(fix(dim)))
+        if self.lanes is None or slope == 0:
+            return Register(code.dim(dim), "int64")
+        ramp = tirx.Ramp(code.dim(self.at_lane(dim, 0)), code.dim(slope), self.lanes.width)
+        return code.keep(Register(ramp, "int64", self.lanes.width))
+
+    def load(self, memory: Memory, address: Dim) -> Register:
+        slope, lanes, code = self.slope(address), self.lanes, self.code
+        if self._loaded is not None:
+            self._loaded.append(address)
+        if lanes is None or slope == 0:
+            return self.load_whole(memory, address, 1)
+        first = self.at_lane(address, 0)
+        if slope == 1 and not lanes.is_masked:
+            return self.load_whole(memory, first, lanes.width)
+        if slope == 1:
+            zeros = code.constant(0, memory.dtype).spread(lanes.width)
+            operands = self._pointer(memory, first), self.mask().expr, zeros
+            loaded = tirx.call_llvm_intrin(vector_type(memory.dtype, lanes.width), "llvm.masked.load", *operands)
+            return code.keep(Register(loaded, memory.dtype, lanes.width))
+        if isinstance(slope, Expr) and dims.bounds(slope) == (0, 1):
+            # An axis that may or may not be broadcast.
+            result = Variable(code, memory.dtype, lanes.width)
+            code.branch(
+                code.equal(slope, 1),
+                lambda: result.set(self.load(memory, first + lanes.index)),
+                lambda: result.set(self.load(memory, first)),
+            )
+            return result.value
+        return self.each_lane(memory.dtype, lambda fix: self.load(memory, fix(address)))
+
+    def store(self, memory: Memory, address: Dim, value: Register) -> None:
+        lanes, code = self.lanes, self.code
+        if lanes is None:
+            self.store_whole(memory, address, value, 1)
+        elif self.slope(address) != 1:
+            self.irregular += 1
+            staging = code.allocate(memory.dtype, lanes.width)
+            self.store_whole(staging, 0, value, lanes.width)
+            with code.loop(lanes.count, limit=lanes.width) as lane:
+                self.store_whole(memory, self.at_lane(address, lane), self.load_whole(staging, lane, 1), 1)
+        elif lanes.is_masked:
+            operands = value.spread(lanes.width), self._pointer(memory, self.at_lane(address, 0)), self.mask().expr
+            code.add(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.masked.store", *operands)))
+        else:
+            self.store_whole(memory, self.at_lane(address, 0), value, lanes.width)
+
+    def load_whole(self, memory: Memory, first: Dim, width: int) -> Register:
+        return self.code.keep(Register(tirx.BufferLoad(memory.buffer, self._run(first, width)), memory.dtype, width))
+
+    def store_whole(self, memory: Memory, first: Dim, value: Register, width: int) -> None:
+        self.code.add(tirx.BufferStore(memory.buffer, value.spread(width), self._run(first, width)))
+
+    def prefetch(self, memory: Memory, address: Dim, locality: int = 2) -> None:
+        """Asks for a line: locality 3 is the first cache and 2 the second. Any address is safe."""
+        options = [integer(value, "int32") for value in (0, locality, 1)]
+        self.code.add(
+            tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", self._pointer(memory, address), *options))
+        )
+
+    def _run(self, first: Dim, width: int) -> list[Any]:
+        start = self.code.dim(first)
+        return [start if width == 1 else tirx.Ramp(start, integer(1), width)]
+
+    def _pointer(self, memory: Memory, address: Dim) -> Any:
+        return tirx.address_of(tirx.BufferLoad(memory.buffer, self._run(address, 1)))

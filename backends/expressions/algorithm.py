@@ -1,0 +1,102 @@
+"""A kernel's tensor expressions, with what a schedule needs to know about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from tvm import te, tirx
+
+from tenon.backends.expressions import scalars
+from tenon.backends.expressions.scalars import Scalar
+from tenon.ir import dims
+from tenon.ir.core import Block, Node, Value
+from tenon.ir.dims import Dim, Expr, Shape
+
+Stage: TypeAlias = Any
+"""A `te.Tensor`."""
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A stage that sums products, `left * right`, as a matrix product does.
+
+    Its axes are `batch` (in both factors), `rows` (only in the left) and `column` (only in the right).
+    """
+
+    node: Node
+    stage: Stage
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    column: int
+    to_result: Callable[[Sequence[Dim]], Sequence[Dim]]
+    """Maps an index of the stage to one of the node's result."""
+
+
+@dataclass
+class Algorithm:
+    """One stage for each value of the block. Every stage has a name of its own."""
+
+    block: Block
+    symbols: dict[Expr, Scalar]
+    inputs: list[Stage] = field(default_factory=list)
+    """Placeholders, in their storage types."""
+    result: Stage = None
+    """In its storage type. None if the block is a procedure, which no tensor expression describes."""
+    stages: dict[Value, Stage] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    contraction: Contraction | None = None
+    faults: list[tuple[int, str]] = field(default_factory=list)
+    position: int = 0
+    """Where the node being lowered stood in the kernel's body."""
+
+    def size(self, dim: Dim) -> Scalar:
+        return dims.fold(dim, _ToTvm(self.symbols))
+
+    def placeholder(self, shape: Shape, dtype: str) -> Stage:
+        return te.placeholder([self.size(d) for d in shape], dtype, self._name(shape))
+
+    def compute(self, shape: Shape, element: Callable[[list[Scalar]], Scalar]) -> Stage:
+        return te.compute([self.size(d) for d in shape], lambda *index: element(list(index)), self._name(shape))
+
+    def reduce_axes(self, extents: Sequence[Dim]) -> list[Any]:
+        return [te.reduce_axis((self.size(0), self.size(extent)), f"k{n}") for n, extent in enumerate(extents)]
+
+    def load(self, source: Value | Stage, index: Sequence[Any]) -> Scalar:
+        stage = self.stages[source] if isinstance(source, Value) else source
+        return stage(*(self.size(i) if isinstance(i, int) else i for i in index))
+
+    def load_broadcast(self, value: Value, index: Sequence[Any]) -> Scalar:
+        own = index[len(index) - value.rank :]
+        return self.load(value, [0 if dim == 1 else i for i, dim in zip(own, value.shape, strict=True)])
+
+    def require(self, condition: Scalar, problem: str, value: Scalar) -> Scalar:
+        self.faults.append((self.position, problem))
+        return scalars.require(condition, len(self.faults), value)
+
+    def _name(self, shape: Shape) -> str:
+        name = f"t{len(self.shapes)}"
+        self.shapes[name] = shape
+        return name
+
+
+@dataclass(frozen=True)
+class _ToTvm:
+    symbols: dict[Expr, Scalar]
+
+    def constant(self, value: int) -> Scalar:
+        return tirx.IntImm("int64", value)
+
+    def symbol(self, symbol: Expr) -> Scalar:
+        return self.symbols[symbol]
+
+    def add(self, a: Scalar, b: Scalar) -> Scalar:
+        return tirx.Add(a, b)
+
+    def multiply(self, a: Scalar, b: Scalar) -> Scalar:
+        return tirx.Mul(a, b)
+
+    def apply(self, atom: dims.Apply) -> Scalar:
+        node = {"floordiv": tirx.FloorDiv, "min": tirx.Min, "max": tirx.Max}[atom.kind]
+        return node(dims.fold(atom.left, self), dims.fold(atom.right, self))

@@ -1,0 +1,85 @@
+"""Puts channels last in convolutions and pooling, and keeps them there for as long as it can.
+
+Each such op is wrapped in two transposes. The one after it sinks through the ops that follow until it
+meets, and cancels, the one before the next.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from tenon.ir import nn
+from tenon.ir.builder import emit
+from tenon.ir.core import Graph, Node, Op, Value
+from tenon.ir.rewrite import rewrite
+from tenon.passes.manager import Changes, Options
+
+_T = TypeVar("_T")
+
+
+def choose_layouts(graph: Graph, options: Options) -> Changes:
+    restoring: set[Value] = set()  # only these transposes sink, so no two can push each other back and forth
+
+    def restore(x: Value) -> Value:
+        restoring.add(result := nn.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1))))
+        return result
+
+    def channels_last(node: Node) -> Value | None:
+        if not isinstance(node.op, nn.Windowed) or node.op.channels_last:
+            return None
+        x, *weights = node.inputs
+        return restore(emit(replace(node.op, channels_last=True), _move(x, x.rank), *weights))
+
+    def sink_transpose(node: Node) -> Value | None:
+        """op(transpose(x)) -> transpose(op(x))"""
+        moved = [x for x in node.inputs if x in restoring]
+        if not moved or len(node.outputs) != 1 or (op := _for_channels_last(node)) is None:
+            return None
+        rank = node.output.rank
+        if any(x.rank != rank for x in moved):
+            return None
+        if isinstance(op, nn.Pointwise) and all(x.shape != node.output.shape for x in moved):
+            return None  # something small, broadcast against a tensor in the other layout
+        count = 1 if isinstance(op, nn.Gather | nn.Pad) else len(node.inputs)
+        return restore(emit(op, *(_move(x, rank) for x in node.inputs[:count]), *node.inputs[count:]))
+
+    return rewrite(graph, [channels_last, sink_transpose, merge_transposes])
+
+
+def merge_transposes(node: Node) -> Value | None:
+    """transpose(transpose(x, p), q) -> transpose(x, p[q])"""
+    match node:
+        case Node(nn.Transpose(outer), [Value(Node(nn.Transpose(inner), [x]))]):
+            return nn.transpose(x, [inner[axis] for axis in outer])
+    return None
+
+
+def _last(items: Sequence[_T]) -> tuple[_T, ...]:
+    return (items[0], *items[2:], items[1])
+
+
+def _move(x: Value, rank: int) -> Value:
+    return x if x.rank == 0 else nn.transpose(nn.with_rank(x, rank), _last(range(rank)))
+
+
+def _for_channels_last(node: Node) -> Op | None:
+    """The op that does to channels-last operands what this one does to channels-first ones."""
+    if (rank := node.output.rank) < 3:
+        return None
+    new_axis = _last(range(rank)).index
+    match node.op:
+        case nn.Pointwise() as op:
+            return op
+        case nn.Retype(shape) | nn.Broadcast(shape):
+            return type(node.op)(_last(shape))
+        case nn.Slice(starts, sizes, steps):
+            return nn.Slice(_last(starts), _last(sizes), _last(steps))
+        case nn.Pad(before, after):
+            return nn.Pad(_last(before), _last(after))
+        case nn.Reduce(kind, axes):
+            return nn.Reduce(kind, tuple(sorted(map(new_axis, axes))))
+        case nn.Concat(axis) | nn.Softmax(axis):
+            return type(node.op)(new_axis(axis))
+        case nn.Gather(axis) if node.inputs[1].rank == 1:
+            return nn.Gather(new_axis(axis))
+    return None

@@ -1,0 +1,70 @@
+"""What a pass is, and how a list of them runs."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tenon.ir.core import Block, Graph
+from tenon.ir.dims import Dim
+from tenon.ir.types import DType
+from tenon.ir.verifier import verify
+
+log = logging.getLogger("tenon.passes")
+
+Changes = Counter[str]
+"""What a pass did, and how often."""
+
+
+@dataclass(frozen=True)
+class Options:
+    enabled: frozenset[str]
+    panel_width: Callable[[Dim, Dim, Dim, DType], int] | None = None
+    """For a product with these rows, columns and depth: the width of weight panel that its schedule asks for."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[Graph, Options], Changes]
+    """Changes the graph in place."""
+    switch: str | None = None
+    """The optimizer that turns it on. A pass without one always runs."""
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    changes: Changes
+    nodes_before: int
+    nodes_after: int
+    seconds: float
+
+    def __str__(self) -> str:
+        changes = ", ".join(f"{what.replace('_', ' ')}: {count}" for what, count in self.changes.items() if count)
+        return f"{self.nodes_before} -> {self.nodes_after} nodes" + (f" ({changes})" if changes else "")
+
+
+def run_passes(
+    graph: Graph, passes: Sequence[Pass], options: Options, after_each: Callable[[Report], None] = lambda report: None
+) -> None:
+    """Runs those that are switched on. With TENON_VERIFY=1 in the environment, verifies the graph after each."""
+    for step in passes:
+        if step.switch is not None and step.switch not in options.enabled:
+            continue
+        before, start = _count_nodes(graph.body), time.perf_counter()
+        changes = step.run(graph, options)
+        report = Report(step.name, changes, before, _count_nodes(graph.body), time.perf_counter() - start)
+        log.info("%s: %s in %.3f s", step.name, report, report.seconds)
+        if os.environ.get("TENON_VERIFY") == "1":
+            verify(graph)
+        after_each(report)
+
+
+def _count_nodes(block: Block) -> int:
+    inner = (region for node in block.nodes if not node.op.isolated for region in node.regions)
+    return len(block.nodes) + sum(map(_count_nodes, inner))

@@ -1,0 +1,82 @@
+"""The optimizers that users can switch, and the order in which passes run."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+
+from tenon.errors import ModelError
+from tenon.ir.core import Graph
+from tenon.passes.bufferize import bufferize
+from tenon.passes.common_subgraph_elimination import eliminate_common_subgraphs
+from tenon.passes.constant_folding import fold_constants
+from tenon.passes.explicit_padding import make_padding_explicit
+from tenon.passes.fusion import form_kernels
+from tenon.passes.layout_optimizer import choose_layouts
+from tenon.passes.manager import Changes, Options, Pass
+from tenon.passes.memory_optimization import plan_memory
+from tenon.passes.prune_unused_nodes import prune_unused_nodes
+from tenon.passes.remapping import remap
+from tenon.passes.shape_optimization import optimize_shapes
+from tenon.passes.weight_packing import pack_weights
+
+OPTIMIZERS: dict[str, str] = {
+    "constant_folding": "Computes what does not depend on the inputs while compiling",
+    "prune_unused_nodes": "Removes what no output needs",
+    "common_subgraph_elimination": "Merges equal nodes and equal weights",
+    "shape_optimization": "Turns shape arithmetic into dims, and reshapes into views",
+    "remapping": "Folds BatchNorm into convolutions, and rebuilds LayerNorm and GELU from their pieces",
+    "fusion": "Computes bias, activation, residual, elementwise chains and row reductions in one kernel",
+    "layout_optimizer": "Keeps channels last through the network, and packs weights for their schedules",
+    "memory_optimization": "Reuses arena memory once its tensor is dead",
+}
+
+
+def _bufferize(graph: Graph, options: Options) -> Changes:
+    graph.body = bufferize(graph).body
+    return Changes()
+
+
+def _plan_memory(graph: Graph, options: Options) -> Changes:
+    graph.body = plan_memory(graph, reuse="memory_optimization" in options.enabled).body
+    return Changes()
+
+
+_PRUNE = Pass("prune_unused_nodes", prune_unused_nodes, "prune_unused_nodes")
+_SHAPES = Pass("shape_optimization", optimize_shapes, "shape_optimization")
+_FOLD = Pass("constant_folding", fold_constants, "constant_folding")
+_MERGE = Pass("common_subgraph_elimination", eliminate_common_subgraphs, "common_subgraph_elimination")
+
+PORTABLE = [
+    _PRUNE,
+    _SHAPES,
+    _FOLD,
+    _MERGE,
+    Pass("remapping", remap, "remapping"),
+    Pass("layout_optimizer", choose_layouts, "layout_optimizer"),
+    _SHAPES,
+    _FOLD,
+    _MERGE,
+    _PRUNE,
+]
+"""From `nn` to `nn`, for any target."""
+
+TO_KERNELS = [
+    Pass("explicit_padding", make_padding_explicit),
+    Pass("weight_packing", pack_weights, "layout_optimizer"),
+    Pass("fusion", form_kernels),
+]
+
+TO_EXEC = [Pass("bufferize", _bufferize), Pass("memory_optimization", _plan_memory)]
+
+
+def enabled_optimizers(switches: Mapping[str, bool] | None) -> frozenset[str]:
+    if not isinstance(switches, Mapping | None):
+        raise ModelError(f"optimizers must be a dict such as {{'fusion': False}}, not {type(switches).__name__}")
+    for name, on in (switches or {}).items():
+        if name not in OPTIMIZERS:
+            guess = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(name), OPTIMIZERS, 1))
+            raise ModelError(f"unknown optimizer {name!r}.{guess} The optimizers are: {', '.join(OPTIMIZERS)}.")
+        if on not in (True, False):
+            raise ModelError(f"the optimizer {name!r} must be switched with True or False, not {on!r}")
+    return frozenset(name for name in OPTIMIZERS if (switches or {}).get(name, True))

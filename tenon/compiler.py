@@ -1,0 +1,117 @@
+"""Wires the stages together: import, passes, kernels, host program, module."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tenon import frontend
+from tenon.backends import cpu, host, targets
+from tenon.errors import ArtifactError, ModelError, UnsupportedError
+from tenon.ir.core import Graph
+from tenon.ir.exec import kernel_bodies
+from tenon.ir.printer import print_graph
+from tenon.ir.verifier import verify
+from tenon.passes import pipeline
+from tenon.passes.manager import Options, Report, run_passes
+from tenon.progress import Progress, Stage, Tracker
+from tenon.runtime.module import Module, from_build
+
+Shapes = Mapping[str, Sequence[int | str]]
+PRECISIONS = ("fp32",)
+
+
+def import_model(model: Any, shapes: Shapes | None = None, constants: Mapping[str, Any] | None = None) -> Graph:
+    """An ONNX file, its bytes or its `ModelProto`, as a graph in the `nn` dialect."""
+    if not isinstance(model, Graph):
+        return frontend.import_onnx(model, shapes, constants)
+    if shapes or constants:
+        raise ModelError("a Graph already has its inputs: give `shapes` and `constants` to `import_model` instead")
+    verify(model)
+    return model.copy()
+
+
+def optimize(graph: Any, optimizers: Mapping[str, bool] | None = None) -> Graph:
+    """A new graph, after the passes that hold for every target."""
+    options = Options(pipeline.enabled_optimizers(optimizers))
+    result = import_model(graph)
+    run_passes(result, pipeline.PORTABLE, options)
+    return result
+
+
+def compile(
+    model: Any,
+    target: str = "native",
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    optimizers: Mapping[str, bool] | None = None,
+    precision: str = "fp32",
+    *,
+    dump: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Module:
+    """Compiles a model, given as `import_model` takes it or as a graph.
+
+    `dump` is a folder for the IR after each pass, the host program and each kernel's assembly.
+    """
+    if precision not in PRECISIONS:
+        raise UnsupportedError(f"the precision {precision!r} is not available. Choose from: {', '.join(PRECISIONS)}.")
+    machine = targets.resolve(target)
+    options = Options(pipeline.enabled_optimizers(optimizers), functools.partial(cpu.panel_width, machine))
+    folder = _Dump(dump)
+
+    stage = Tracker(progress, "import")
+    graph = import_model(model, shapes, constants)
+    stage.finish(f"{sum(1 for _ in graph.body.walk())} nodes")
+    folder.write_graph("import", graph)
+
+    def after_pass(report: Report) -> None:
+        if progress is not None:
+            progress(Stage(report.name, str(report), seconds=report.seconds))
+        folder.write_graph(report.name, graph)
+
+    run_passes(graph, [*pipeline.PORTABLE, *pipeline.TO_KERNELS, *pipeline.TO_EXEC], options, after_pass)
+
+    bodies, were_cached = kernel_bodies(graph), list[bool]()
+    stage = Tracker(progress, "kernels", len(bodies))
+
+    def after_kernel(cached: bool) -> None:
+        were_cached.append(cached)
+        stage.advance()
+
+    kernels = cpu.compile_kernels(bodies, machine, after_kernel)
+    stage.finish(f"{len(bodies)} distinct kernels for {machine.name}, {sum(were_cached)} from the cache")
+
+    stage = Tracker(progress, "link")
+    build = host.build(graph, kernels, machine)
+    module = from_build(build.facts, build.library, build.weights)
+    stage.finish(f"{len(build.library) / 1024:.0f} KB of code")
+    if dump is not None:
+        folder.write("host.c", build.source)
+        for name, body in bodies.items():
+            folder.write(f"{name}.s", cpu.listing(body, machine, "s"))
+    return module
+
+
+class _Dump:
+    """A folder of intermediate results, or nothing."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        self._folder = None if folder is None else Path(folder)
+        self._graphs = 0
+
+    def write(self, name: str, text: str) -> None:
+        assert self._folder is not None
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._folder / name).write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise ArtifactError(f"cannot write to the dump folder {self._folder}: {error.strerror}") from None
+
+    def write_graph(self, step: str, graph: Graph) -> None:
+        if self._folder is not None:
+            self.write(f"{self._graphs:02}-{step}.mlir", print_graph(graph, weights=False))
+            self._graphs += 1
