@@ -32,7 +32,8 @@ class Builder:
         self.unified: dict[Expr, Dim] = {}
         self.known: dict[Value, Array | None] = {}
         """The cache of `known_values.known`; only the root's is used."""
-        self._serials: Counter[str] = Counter()
+        self.serials: Counter[str] = Counter()
+        """The next unused serial for each symbol name; only the root's is used."""
         self._token: Token[Builder]
 
     def __enter__(self) -> Self:
@@ -55,8 +56,8 @@ class Builder:
 
     def symbol(self, name: str, low: int = 0, high: int = dims.MAX_DIM) -> Expr:
         """A symbol that differs from all others of this graph, whatever its name."""
-        serial = self.root._serials[name]
-        self.root._serials[name] += 1
+        serial = self.root.serials[name]
+        self.root.serials[name] += 1
         return dims.symbol(name, serial, low, high)
 
     def unify(self, a: Dim, b: Dim) -> bool:
@@ -100,6 +101,14 @@ class GraphBuilder(Builder):
                 self.known.clear()
                 return True
         return False
+
+
+def unused_serials(graph: Graph) -> Counter[str]:
+    """The `serials` for a builder that adds to an existing graph, so that its symbols are new there."""
+    serials: Counter[str] = Counter()
+    for dim in (*graph.input_symbols, *(symbol for node in graph.body.walk() for symbol in node.op.binds)):
+        serials[dim.symbol.name] = max(serials[dim.symbol.name], dim.symbol.serial + 1)
+    return serials
 
 
 def current() -> Builder:

@@ -240,7 +240,7 @@ def map_dims(thing: _T, change: Callable[[Expr], Dim]) -> _T:
         result = tuple(map_dims(part, change) for part in thing)
     elif isinstance(thing, Op | Type) and any(True for _ in dims_in(thing)):
         result = type(thing)(**{key: map_dims(part, change) for key, part in attributes(thing).items()})
-    return result  # type: ignore[no-any-return]
+    return result
 
 
 def substitute(thing: _T, symbols: Mapping[Expr, Dim]) -> _T:

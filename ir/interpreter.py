@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ class Interpreter:
 
     def _loop(self, op: nn.Loop, body: Block, inputs: Sequence[Array]) -> list[Array]:
         condition, *carried = inputs
-        limit = None if op.trips is None else dims.substitute(op.trips, self.symbols)
+        limit = None if op.trips is None else dims.maximum(dims.substitute(op.trips, self.symbols), 0)
         history: list[list[Array]] = []
         while condition.astype(BOOL) and len(history) != limit:
             self.bind_shapes(op.types[: op.carried], carried, op.symbols)
@@ -104,8 +105,7 @@ class Interpreter:
             if len({piece.shape for piece in slices}) > 1:
                 raise InputError("a stacked result changes shape between iterations")
             unknown = self.symbols | dict.fromkeys(op.symbols, 0)
-            results.append(
-                np.stack(slices) if slices else np.empty(substitute(declared.shape, unknown), declared.dtype)
-            )  # type: ignore[arg-type]
+            empty_shape: Any = substitute(declared.shape, unknown)
+            results.append(np.stack(slices) if slices else np.empty(empty_shape, declared.dtype))
         self.bind_shapes(op.types, results, op.symbols)
         return results

@@ -61,7 +61,7 @@ def _evaluate(node: Node, inputs: list[Array]) -> Array | None:
         return None  # the run will report it, if it gets that far
     if result is None:
         return None
-    result = np.array(result, object).reshape(node.output.shape)  # type: ignore[arg-type]
+    result = np.array(result, object).reshape(node.output.shape)
     if any(isinstance(x, Expr) for x in result.flat):
         return result
     return np.array([int(x) % 2**64 for x in result.flat], np.uint64).astype(node.output.dtype).reshape(result.shape)

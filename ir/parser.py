@@ -22,7 +22,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tenon.ir.exec  # noqa: F401  (registers its ops and those of the dialects that it builds on)
-from tenon.errors import ModelError, TenonError
+from tenon.errors import TenonError
 from tenon.ir.core import OPS, Block, Graph, Node, Op, Value
 from tenon.ir.nn.elementwise import KINDS, Elementwise
 from tenon.ir.text import FORMAT_VERSION, GRAPH, YIELD
@@ -164,7 +164,7 @@ class _Parser(AttributeParser):
             return Elementwise(kind)
         if name not in OPS:
             raise self.error(f"there is no op {name!r}", start)
-        values = self.all_typed(name, attributes, _field_hints(OPS[name]))
+        values = self.all_typed(name, attributes, _field_hints(name))
         for field in dataclasses.fields(OPS[name]):
             if field.name not in values and field.default is field.default_factory is dataclasses.MISSING:
                 raise self.error(f"{name} needs the attribute {field.name!r}", start)
@@ -224,6 +224,7 @@ class _Parser(AttributeParser):
 
 
 @functools.cache
-def _field_hints(op_class: type[Op]) -> dict[str, Any]:
+def _field_hints(name: str) -> dict[str, Any]:
+    op_class = OPS[name]
     hints = typing.get_type_hints(op_class)
     return {field.name: hints[field.name] for field in dataclasses.fields(op_class)}

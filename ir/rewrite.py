@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 
-from tenon.ir.builder import Builder
+from tenon.ir.builder import Builder, unused_serials
 from tenon.ir.core import Block, Graph, Node, Value
 
 Rule = Callable[[Node], Value | Sequence[Value] | None]
@@ -54,6 +54,7 @@ class _Driver:
     def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
         self.rules = rules
         self.uses = count_uses(graph.body)
+        self.serials = unused_serials(graph)
         self.fired: Counter[str] = Counter()
         self.replaced: dict[Value, Value] = {}
         self.erased: set[Node] = set()
@@ -83,6 +84,7 @@ class _Driver:
     def apply(self, node: Node) -> list[Node] | None:
         """The nodes that take this one's place, if a rule fires."""
         with Builder(sources=node.sources) as builder:
+            builder.serials = self.serials
             for rule in self.rules:
                 result = rule(node)
                 if result is not None:
@@ -117,10 +119,14 @@ class _Driver:
         self.erased.add(node)
         gone = [node]
         for dead in gone:
+            # `operands` already covers the nodes in its regions. Erasing them too would release their uses twice.
+            inner = {nested for region in dead.regions for nested in region.walk()}
             for value in map(self.current, list(dead.operands())):
                 self.uses[value] -= 1
                 producer = value.producer
-                if producer is not None and producer not in self.erased and self.is_dead(producer):
+                if producer is None or producer in inner or producer in self.erased:
+                    continue
+                if self.is_dead(producer):
                     self.erased.add(producer)
                     gone.append(producer)
         return gone

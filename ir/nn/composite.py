@@ -46,6 +46,7 @@ class Softmax(Composite):
     axis: int
 
     def decompose(self, x: Value) -> Value:
+        self.expect(0 <= self.axis < x.rank, "the axis is out of range", x.type)
         weights = elementwise("exp", x - reduce("max", x, [self.axis]))
         return weights * (1 / reduce("sum", weights, [self.axis]))
 
@@ -59,6 +60,7 @@ class LayerNorm(Composite):
     epsilon: float
 
     def decompose(self, x: Value) -> Value:
+        self.expect(0 <= self.axis < x.rank, "the axis is out of range", x.type)
         axes = range(self.axis, x.rank)
         centred = x - reduce("mean", x, axes)
         return centred * (1 / elementwise("sqrt", reduce("mean", centred * centred, axes) + self.epsilon))

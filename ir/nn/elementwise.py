@@ -58,9 +58,10 @@ class Kind:
     compares: bool = False
 
 
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{n: getattr(np, n) for n in "exp expm1 log log1p sqrt sin cos tan sinh cosh tanh floor ceil".split()},
-    **{f"a{n}": getattr(np, f"arc{n}") for n in "sin cos tan sinh cosh tanh".split()},
+    **{n: getattr(np, n) for n in ("exp", "expm1", "log", "log1p", "sqrt", *_TRIGONOMETRIC, "floor", "ceil")},
+    **{f"a{n}": getattr(np, f"arc{n}") for n in _TRIGONOMETRIC},
     "round": np.rint,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

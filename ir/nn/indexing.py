@@ -72,7 +72,7 @@ class GatherElements(Op):
         return TensorType(x.dtype, indices.shape)
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        where = list(np.indices(indices.shape, sparse=True))
+        where: list[Array] = list(np.indices(indices.shape, sparse=True))
         where[self.axis] = _wrap(indices, x.shape[self.axis])
         return x[tuple(where)]
 

@@ -99,7 +99,7 @@ class Conv(Windowed):
         return self.groups > 1 and w.shape[1] == 1
 
     def evaluate(self, x: Array, w: Array) -> Array:
-        grouped = widened(w).reshape(self.groups, len(w) // self.groups, *w.shape[1:])
+        grouped: Any = widened(w).reshape(self.groups, len(w) // self.groups, *w.shape[1:])
         total: Any = 0
         for tap, seen in self.taps(x, w.shape[2:], 0):
             rows = seen.reshape(int(np.prod(seen.shape[:-1])), self.groups, w.shape[1]).transpose(1, 0, 2)

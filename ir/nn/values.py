@@ -138,7 +138,7 @@ class Iota(Op):
         return TensorType(I64, (self.length,))
 
     def evaluate(self) -> Array:
-        return np.arange(self.length, dtype=I64)  # type: ignore[call-overload, no-any-return]
+        return np.arange(self.length, dtype=I64)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
