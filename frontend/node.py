@@ -114,7 +114,7 @@ class OnnxNode:
         """A list that is an attribute in older opsets and an input in newer ones, such as `axes`."""
         value = self.optional(position)
         if value is None:
-            return self.attribute(name)  # type: ignore[no-any-return]
+            return self.attribute(name)
         _expect_integers(value, name)
         return [int(number) for number in self.array(value, name).flat]
 
@@ -186,8 +186,9 @@ class OnnxNode:
         for name, proto in self._attributes.items():
             if name not in declared:
                 raise ModelError(f"it has no attribute {name!r} in opset {self.opset}")
-            if proto.type != declared[name].type.value or proto.ref_attr_name:
-                raise ModelError(f"the attribute {name!r} must be of type {declared[name].type.name.lower()}")
+            wanted: Any = declared[name].type
+            if proto.type != wanted.value or proto.ref_attr_name:
+                raise ModelError(f"the attribute {name!r} must be of type {wanted.name.lower()}")
         for name, attribute in declared.items():
             if attribute.required and name not in self._attributes:
                 raise ModelError(f"the attribute {name!r} is missing")

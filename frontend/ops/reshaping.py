@@ -17,7 +17,7 @@ _ONE_INFERRED_DIM = "only one dim of the new shape can be -1"
 
 @converts("Identity")
 def identity(node: OnnxNode) -> Imported:
-    return node.operands[0] or node.input(0)
+    return node.scope.lookup(node.proto.input[0])
 
 
 @converts("Flatten")

@@ -44,7 +44,9 @@ def read_geometry(node: OnnxNode, x: Value, window: Sequence[Dim]) -> Geometry:
     if min(*strides, *dilations, *(dims.bounds(size)[1] for size in window)) < 1 or min(pads) < 0:
         raise ModelError("the kernel, strides and dilations must be positive, and the pads must not be negative")
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=True)]
-    before, after, overhang = pads[:count], pads[count:], list[Dim]([0] * count)
+    before: list[Dim] = list(pads[:count])
+    after: list[Dim] = list(pads[count:])
+    overhang: list[Dim] = [0] * count
     mode = node.attribute("auto_pad") and node.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
     for axis, (size, span, stride) in enumerate(zip(space, spans, strides, strict=True)):
         if mode == "VALID":
