@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+import tenon
 from tenon.cli.text import printable, size
 
 _UNLIMITED_WIDTH = 100_000
@@ -36,6 +37,11 @@ def as_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
-def sizes(stats: dict[str, int]) -> str:
-    code, weights, arena = (size(stats[key]) for key in ("code_bytes", "weight_bytes", "arena_bytes"))
-    return f"{code} of code, {weights} of weights, an arena of {arena}"
+def sizes(module: tenon.Module) -> str:
+    code, weights = size(module.stats["code_bytes"]), size(module.stats["weight_bytes"])
+    return f"{code} of code, {weights} of weights, an arena of {arena(module)}"
+
+
+def arena(module: tenon.Module) -> str:
+    caveat = "" if module.arena_formula.isdecimal() else " with each dynamic dim at 1"
+    return size(module.stats["arena_bytes"]) + caveat

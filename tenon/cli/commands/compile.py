@@ -23,4 +23,4 @@ def execute(args: argparse.Namespace) -> None:
         files.make_writable_folder(args.dump)
     module = models.compile_model(args, args.dump)
     module.save(output)
-    report.line(f"Wrote {output} for {module.target}: {report.sizes(module.stats)}")
+    report.line(f"Wrote {output} for {module.target}: {report.sizes(module)}")

@@ -51,5 +51,5 @@ def execute(args: argparse.Namespace) -> None:
             stage.finish(str(timing.measure(session, feeds, display)))
 
     report.line()
-    report.line(f"For {module.target}: {module.stats['kernels']} kernel calls, {report.sizes(module.stats)}.")
+    report.line(f"For {module.target}: {module.stats['kernels']} kernel calls, {report.sizes(module)}.")
     report.line("Next, with a model of your own: tenon compile model.onnx -o model.tenon")

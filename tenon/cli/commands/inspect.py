@@ -35,9 +35,6 @@ def _print_summary(module: tenon.Module) -> None:
     kernels = text.counted(stats["kernels"], "call")
     if families:
         kernels += f" ({', '.join(f'{count} {family}' for family, count in families.most_common())})"
-    arena = text.size(stats["arena_bytes"])
-    if not module.arena_formula.isdecimal():
-        arena += " with each dynamic dim at 1"
     needs = f" (needs {' '.join(module.cpu_features)})" if module.cpu_features else ""
     report.table(
         [
@@ -47,7 +44,7 @@ def _print_summary(module: tenon.Module) -> None:
             ("Kernels", kernels),
             ("Code", text.size(stats["code_bytes"])),
             ("Weights", text.size(stats["weight_bytes"])),
-            ("Arena", arena),
+            ("Arena", report.arena(module)),
         ]
     )
 
