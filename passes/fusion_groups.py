@@ -78,9 +78,8 @@ class Group:
         if read is Read.STORED or len(self.members) >= MAX_MEMBERS:
             return False
         if isinstance(op, _VIEWS):
-            return _keeps_runs(node) or (
-                isinstance(op, nn.Transpose | nn.Slice) and read is not Read.INNER_LOOP and read is not Read.MANY
-            )
+            is_read_once = read in (Read.ALIGNED, Read.ONCE)
+            return _keeps_runs(node) or (is_read_once and isinstance(op, nn.Transpose | nn.Slice))
         if isinstance(op, nn.Pointwise) and read is Read.ROW:
             return isinstance(op, nn.Cast) or (isinstance(op, nn.Elementwise) and op.kind in _HOISTED)
         if isinstance(op, nn.Pointwise | nn.Pad | nn.Concat | nn.Gather | nn.GatherElements):
@@ -169,7 +168,7 @@ def _keeps_runs(node: Node) -> bool:
         case nn.Transpose(perm):
             return perm[new] == old
         case nn.Slice(steps=steps):
-            return old == new and steps[new] == 1
+            return old == new and set(steps) == {1}
     before, after = node.inputs[0].shape[old], node.output.shape[new]
     return before % after == 0 if after != 0 else False
 
@@ -205,12 +204,8 @@ def find_groups(block: Block, fuse: bool, views: bool) -> dict[Node, Group]:
         groups[node].add(node)
 
     for node in block.nodes if views else ():
-        source = node.inputs[0].producer if isinstance(node.op, nn.Reshape) else None
-        if (
-            isinstance(node.op, nn.Reshape)
-            and node in groups
-            and (source is None or groups.get(source) is not groups[node])
-        ):
+        is_fused_reshape = isinstance(node.op, nn.Reshape) and node in groups
+        if is_fused_reshape and node.inputs[0].producer not in groups[node].members:
             groups.pop(node).members.remove(node)
     return groups
 
@@ -241,9 +236,7 @@ def _epilogue(
             arrangement[node.output] = arrangement[own[0]]
         elif (
             isinstance(anchor.op, nn.MatMul) and isinstance(node.op, nn.Reshape | nn.Transpose) and _splits_evenly(node)
-        ):
-            arrangement[node.output] = node
-        elif isinstance(node.op, nn.Retype):
+        ) or isinstance(node.op, nn.Retype):
             arrangement[node.output] = node
         else:
             break

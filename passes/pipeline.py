@@ -10,7 +10,7 @@ from tenon.ir.core import Graph
 from tenon.passes.bufferize import bufferize
 from tenon.passes.common_subgraph_elimination import eliminate_common_subgraphs
 from tenon.passes.constant_folding import fold_constants
-from tenon.passes.explicit_padding import make_padding_explicit
+from tenon.passes.convolution_inputs import prepare_convolution_inputs
 from tenon.passes.fusion import form_kernels
 from tenon.passes.layout_optimizer import choose_layouts
 from tenon.passes.manager import Changes, Options, Pass
@@ -62,7 +62,7 @@ PORTABLE = [
 """From `nn` to `nn`, for any target."""
 
 TO_KERNELS = [
-    Pass("explicit_padding", make_padding_explicit),
+    Pass("convolution_inputs", prepare_convolution_inputs),
     Pass("weight_packing", pack_weights, "layout_optimizer"),
     Pass("fusion", form_kernels),
 ]

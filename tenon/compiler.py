@@ -88,7 +88,7 @@ def compile(
     stage = Tracker(progress, "link")
     build = host.build(graph, kernels, machine)
     module = from_build(build.facts, build.library, build.weights)
-    stage.finish(f"{len(build.library) / 1024:.0f} KB of code")
+    stage.finish(f"{len(build.library) / 1000:.1f} kB of code")
     if dump is not None:
         folder.write("host.c", build.source)
         for name, body in bodies.items():

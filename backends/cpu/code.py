@@ -16,6 +16,8 @@ from tenon.ir import dims
 from tenon.ir.dims import Dim, Expr
 
 _HUGE = 2**56
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul)
+_WIDER = {"int32": "int64", "uint32": "int64", "int64": "int128", "uint64": "int128"}
 _COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 
@@ -145,7 +147,13 @@ class Code:
         dtype = [x.dtype for x in operands if isinstance(x, Register)][-1]
         registers = [x if isinstance(x, Register) else self.constant(x, dtype) for x in operands]
         width = max(x.width for x in registers)
-        expr = node(*(x.spread(width) for x in registers))
+        if node in _ARITHMETIC and dtype in _WIDER:
+            # TVM tells LLVM that these never overflow. Done wider they cannot, and LLVM narrows them again.
+            signed, wide = vector_type(dtype.removeprefix("u"), width), vector_type(_WIDER[dtype], width)
+            exact = node(*(tirx.Cast(wide, tirx.Cast(signed, x.spread(width))) for x in registers))
+            expr = tirx.Cast(vector_type(dtype, width), exact)
+        else:
+            expr = node(*(x.spread(width) for x in registers))
         return self.keep(Register(expr, "bool" if node in _COMPARISONS else dtype, width))
 
     def intrinsic(self, name: str, *operands: Register | float) -> Register:

@@ -43,7 +43,7 @@ class Schedule:
         self.computed = compute_type(self.dtype).name
 
         total = contraction.stage.op.body[0]
-        self.left, self.right = _factors(total.source[0])
+        self.left, self.right = total.source[0].a, total.source[0].b
         self.depth_names = [axis.var.name for axis in total.axis]
         self.depth_shape = [self.evaluator.index(axis.dom.extent, self.evaluator.globals) for axis in total.axis]
         self.depth, self.columns = dims.product(self.depth_shape), self.shape[contraction.column]
@@ -262,9 +262,7 @@ class Schedule:
     def multiply_add(self, a: Register, b: Register, total: Register) -> Register:
         if is_float(self.dtype):
             return functions.multiply_add(self.code, a, b, total)
-        return self.evaluator.apply(
-            lambda x, y, z: scalars.elementwise("add", scalars.elementwise("mul", x, y), z), a, b, total
-        )
+        return self.code.op(tirx.Add, self.code.op(tirx.Mul, a, b), total)
 
     def finish_tile(self, height: Dim, index: list[Dim], first_row: Dim, panel: Dim) -> None:
         name, width = self.contraction.stage.name, self.tiling.width
@@ -295,10 +293,3 @@ class Schedule:
                 place = indices.reshape(place, source.shape, node.output.shape)
             places[node.output] = place
         return places[self.frame.algorithm.block.results[0]]
-
-
-def _factors(product: Any) -> tuple[Any, Any]:
-    """The two sides of a product, which for signed integers is wrapped in casts."""
-    if isinstance(product, tirx.Cast):
-        return product.value.a.value, product.value.b.value
-    return product.a, product.b

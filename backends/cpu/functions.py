@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from tenon.backends.cpu.code import Code, Register
+from tenon.backends.cpu.code import Code, Register, Variable
 
 _INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "rint"}
 
@@ -30,6 +30,8 @@ def call(code: Code, name: str, *operands: Register) -> Register:
     dtype, width = operands[0].dtype, max(x.width for x in operands)
     if name in _INTRINSICS:
         return code.intrinsic(f"llvm.{name}", *operands)
+    if name == "pow" and not dtype.startswith("float"):
+        return _integer_power(code, *operands)
     if dtype == "float32" and name in _FITTED:
         return _FITTED[name](code, *operands)
     symbol = f"{name}f" if dtype == "float32" else name
@@ -41,6 +43,25 @@ def call(code: Code, name: str, *operands: Register) -> Register:
 def multiply_add(code: Code, a: Register | float, b: Register | float, c: Register | float) -> Register:
     """`a * b + c`, fused where the CPU can."""
     return code.intrinsic("llvm.fmuladd", a, b, c)
+
+
+def _integer_power(code: Code, base: Register, exponent: Register) -> Register:
+    """By squaring, unsigned so that it wraps. A negative power is 0 unless the base is 1 or -1."""
+    unsigned, width = "u" + base.dtype.removeprefix("u"), max(base.width, exponent.width)
+    result, square, bits = (Variable(code, unsigned, width) for _ in range(3))
+    result.set(code.constant(1, unsigned))
+    square.set(code.convert(tirx.Cast, unsigned, base))
+    bits.set(code.convert(tirx.Cast, unsigned, exponent))
+    with code.loop(int(unsigned.removeprefix("uint"))):
+        is_set = code.op(tirx.NE, code.op(tirx.BitwiseAnd, bits.value, 1), 0)
+        result.set(code.op(tirx.Select, is_set, code.op(tirx.Mul, result.value, square.value), result.value))
+        square.set(code.op(tirx.Mul, square.value, square.value))
+        bits.set(code.op(tirx.RShift, bits.value, 1))
+    power = code.convert(tirx.Cast, base.dtype, result.value)
+    if base.dtype == unsigned:
+        return power
+    is_unit = code.op(tirx.Or, code.op(tirx.EQ, base, 1), code.op(tirx.EQ, base, -1))
+    return code.op(tirx.Select, code.op(tirx.Or, is_unit, code.op(tirx.GE, exponent, 0)), power, 0)
 
 
 def _polynomial(code: Code, x: Register, coefficients: Sequence[float]) -> Register:

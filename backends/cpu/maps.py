@@ -150,7 +150,8 @@ class _Nest:
 
     def by_rows(self, reductions: list[Node], axes: list[int]) -> None:
         frame, evaluator = self.frame, self.frame.evaluator
-        assert isinstance(op := reductions[0].op, nn.Reduce)
+        op = reductions[0].op
+        assert isinstance(op, nn.Reduce)
         inner = [axis for axis in axes if axis in op.axes]
         along_row = axes[-1] in inner
         saved = {value: self.row_buffer(value, inner) for value in self.worth_saving(reductions)} if along_row else {}

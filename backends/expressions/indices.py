@@ -27,7 +27,7 @@ def unflatten(flat: Any, shape: Index) -> list[Any]:
     return [flat, *reversed(index)] if shape else []
 
 
-def place(index: Index, shape: Shape, axes: Sequence[int], flat: Dim) -> list[Dim]:
+def place(index: Index, shape: Index, axes: Sequence[int], flat: Dim) -> list[Dim]:
     """The index, with these axes set from one flat position among them."""
     positions = dict(zip(axes, unflatten(flat, [shape[axis] for axis in axes]), strict=True))
     return [positions.get(axis, old) for axis, old in enumerate(index)]

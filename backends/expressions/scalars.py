@@ -34,7 +34,7 @@ def like(x: Scalar, value: Any) -> Scalar:
 
 
 def function(name: str, *operands: Scalar) -> Scalar:
-    """A float function under its name in C. Each target chooses how to compute it."""
+    """A function under its name in C. Each target chooses how to compute it."""
     return tirx.call_pure_extern(dtype_of(operands[0]).name, name, *operands)
 
 
@@ -106,23 +106,11 @@ def _is_nan(x: Scalar) -> Scalar:
 
 
 def _negate(x: Scalar) -> Scalar:
-    return tirx.Sub(like(x, -0.0), x) if is_float(dtype_of(x)) else _wrapping(tirx.Sub)(like(x, 0), x)
+    return tirx.Sub(like(x, -0.0), x)
 
 
 def _absolute(x: Scalar) -> Scalar:
     return function("fabs", x) if is_float(dtype_of(x)) else tirx.Select(tirx.LT(x, like(x, 0)), _negate(x), x)
-
-
-def _wrapping(operator: Any) -> Callable[[Scalar, Scalar], Scalar]:
-    """TVM lets LLVM assume that signed arithmetic never overflows, so it is done unsigned."""
-
-    def apply(a: Scalar, b: Scalar) -> Scalar:
-        name = dtype_of(a).name
-        if not name.startswith("int"):
-            return operator(a, b)
-        return tirx.Cast(name, operator(tirx.Cast(f"u{name}", a), tirx.Cast(f"u{name}", b)))
-
-    return apply
 
 
 def _is_minus_one(b: Scalar) -> Scalar:
@@ -145,17 +133,9 @@ def _remainder(a: Scalar, b: Scalar) -> Scalar:
 
 
 def _power(a: Scalar, b: Scalar) -> Scalar:
-    multiply = _wrapping(tirx.Mul)
     if isinstance(b, tirx.FloatImm | tirx.IntImm) and b.value in (1, 2, 3):
-        return a if b.value == 1 else multiply(a, _power(a, like(b, b.value - 1)))
-    if is_float(dtype_of(a)):
-        return function("pow", a, b)
-    result, square = like(a, 1), a
-    for bit in range(dtype_of(a).itemsize * 8):
-        is_set = tirx.NE(tirx.BitwiseAnd(tirx.RShift(b, like(b, bit)), like(b, 1)), like(b, 0))
-        result, square = tirx.Select(is_set, multiply(result, square), result), multiply(square, square)
-    is_fraction = tirx.And(tirx.LT(b, like(b, 0)), tirx.NE(_absolute(a), like(a, 1)))
-    return tirx.Select(is_fraction, like(a, 0), result)
+        return a if b.value == 1 else tirx.Mul(a, _power(a, like(b, b.value - 1)))
+    return function("pow", a, b)
 
 
 def _shift(left: bool) -> Callable[[Scalar, Scalar], Scalar]:
@@ -177,9 +157,9 @@ def _comparison(operator: Any) -> Callable[[Scalar, Scalar], Scalar]:
 
 
 _KINDS: dict[str, Callable[..., Scalar]] = {
-    "add": _wrapping(tirx.Add),
-    "sub": _wrapping(tirx.Sub),
-    "mul": _wrapping(tirx.Mul),
+    "add": tirx.Add,
+    "sub": tirx.Sub,
+    "mul": tirx.Mul,
     "div": _divide,
     "rem": _remainder,
     "pow": _power,

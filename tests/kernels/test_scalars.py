@@ -1,0 +1,90 @@
+"""Every elementwise op and cast, on the values where they are most often wrong."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tenon
+from support.graphs import LEVELS, check, runnable, trace
+from tenon.ir import nn
+from tenon.ir.nn.elementwise import KINDS
+from tenon.ir.types import BF16, DTYPE_NAMES, is_float
+
+QUICK = [np.dtype(name) for name in ("bool", "int8", "uint32", "int64", "float32")] + [BF16]
+DTYPES = [pytest.param(d, id=d.name, marks=[] if d in QUICK else [pytest.mark.full]) for d in DTYPE_NAMES]
+
+
+def edges(dtype):
+    if is_float(dtype):
+        return np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, 1, -1, 1.5, 2.5, -2.5, 3, -7.25], dtype)
+    if dtype.kind == "b":
+        return np.array([False, True])
+    limits = np.iinfo(dtype)
+    small = [n for n in (-7, -2, -1, 0, 1, 2, 3, limits.bits - 1, limits.bits) if n >= limits.min]
+    return np.array([limits.min, limits.max, *small], dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_kind(dtype):
+    letter = "f" if is_float(dtype) else "b" if dtype.kind == "b" else "i"
+    a, b = (x.ravel() for x in np.meshgrid(edges(dtype), edges(dtype)))
+    divisor = np.where(b == 0, a.dtype.type(1), b) if letter == "i" else b
+
+    def each(a, b, divisor):
+        results = [nn.select(a < b, a, b)]
+        for name, kind in KINDS.items():
+            if letter in kind.dtypes and kind.arity < 3:
+                results.append(nn.elementwise(name, *[a, divisor if name in ("div", "rem") else b][: kind.arity]))
+        return results
+
+    check(each, a, b, divisor)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_cast(dtype):
+    x = np.concatenate([edges(dtype), np.array([300.7, -200, 6e4]).astype(dtype)]) if is_float(dtype) else edges(dtype)
+    check(lambda x: [nn.cast(x, target) for target in DTYPE_NAMES], x)
+
+
+def test_sixteen_bit_floats_round_to_even_inside_a_kernel():
+    x = np.array([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-11, 1 + 3 * 2**-11, 3.4e38, 1e-30], np.float32)
+    module = tenon.compile(trace(lambda x: [nn.cast(nn.cast(x, t), "float32") for t in (BF16, "float16")], x))
+    with np.errstate(over="ignore"):
+        for got, dtype in zip(module.run({"x0": x}).values(), (BF16, np.float16)):
+            np.testing.assert_array_equal(got, x.astype(dtype).astype(np.float32))
+
+
+def test_floats_are_not_simplified_as_real_numbers():
+    x = np.array([np.nan, np.inf, -0.0, 1e-9], np.float32)
+    module = tenon.compile(trace(lambda x: [x * 0, x - x, (x + 2.5) - 2.5, 1 / (x + 0), 1 / -x], x))
+    with np.errstate(all="ignore"):
+        expected = [x * 0, x - x, (x + 2.5) - 2.5, 1 / (x + 0), 1 / -x]
+    for got, want in zip(module.run({"x0": x}).values(), expected):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("kind", ["div", "rem"])
+def test_integer_division_by_zero_is_an_error(kind):
+    module = tenon.compile(trace(lambda a, b: nn.elementwise(kind, a, b), ("int32", ["n"]), ("int32", ["n"])))
+    a = np.arange(1, 12, dtype=np.int32)
+    with pytest.raises(tenon.InputError, match="division by zero"):
+        module.run({"x0": a, "x1": a[::-1] - 1})
+    assert module.run({"x0": a, "x1": a})["y0"].tolist() == [int(kind == "div")] * 11
+
+
+@pytest.mark.parametrize("target", LEVELS)
+@pytest.mark.parametrize(
+    "kind, exact, reach, bound",
+    [("exp", np.exp, 86.9, 2e-7), ("erf", np.vectorize(math.erf), 6, 5e-7), ("tanh", np.tanh, 12, 5e-7)],
+)
+def test_fitted_functions_keep_their_documented_error(target, kind, exact, reach, bound):
+    module = tenon.compile(trace(lambda x: nn.elementwise(kind, x), ("n",)), runnable(target))
+    x = np.concatenate([np.linspace(-reach, reach, 200_000), np.geomspace(1e-30, 1, 1000)]).astype(np.float32)
+    np.testing.assert_allclose(module.run({"x0": x})["y0"], exact(x.astype(np.float64)), rtol=bound)
+    far = np.array([-np.inf, -1e30, -200, 200, 1e30, np.inf], np.float32)
+    assert module.run({"x0": far})["y0"].tolist() == ([0] * 3 + [np.inf] * 3 if kind == "exp" else [-1] * 3 + [1] * 3)
+
+
+def test_exp_reaches_the_largest_float():
+    check(lambda x: nn.elementwise("exp", x), np.array([88.0, 88.72, 88.73], np.float32))

@@ -1,0 +1,47 @@
+"""What is generated for targets that this machine may not run, and the kernel cache."""
+
+import re
+
+import pytest
+
+import tenon
+from support.graphs import trace, weights
+from tenon.ir import nn
+
+
+def layer(x):
+    return nn.maximum(nn.matmul(x, weights(256, 192)), 0)
+
+
+@pytest.mark.parametrize(
+    "target, fma, stack",
+    [
+        ("x86-64-v3", r"vfmadd\w+\s.*%ymm", r"%[xyz]mm.*\(%r[sb]p\)|\(%rsp\).*%[xyz]mm"),
+        ("x86-64-v4", r"vfmadd\w+\s.*%zmm", r"%[xyz]mm.*\(%r[sb]p\)|\(%rsp\).*%[xyz]mm"),
+        ("aarch64", r"fmla\s+v\d+\.4s", r"\bq\d+, .*\[sp"),
+    ],
+)
+def test_the_inner_loop_is_full_width_fmas_with_no_spills(tmp_path, target, fma, stack):
+    tenon.compile(trace(layer, (120, 256)), target, dump=tmp_path)
+    (listing,) = tmp_path.glob("*.s")
+    blocks = re.split(r"^\.LBB\w+:|^\s+(?:j\w+|b\.\w+)\s.*$", listing.read_text(), flags=re.MULTILINE)
+    hottest = max(blocks, key=lambda block: len(re.findall(fma, block)))
+    assert len(re.findall(fma, hottest)) >= 40
+    assert not re.search(stack, hottest)
+
+
+def test_equal_kernels_compile_once_and_are_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENON_CACHE_DIR", str(tmp_path))
+    graph = trace(lambda x: nn.matmul(nn.matmul(x, weights(8, 8, seed=1)), weights(8, 8, seed=2)), (3, 8))
+    summaries = []
+    for _ in range(2):
+        stages = []
+        assert tenon.compile(graph, progress=stages.append).stats["kernels"] == 2
+        summaries += [stage.detail for stage in stages if stage.name == "kernels" and stage.seconds is not None]
+    assert re.match(r"1 distinct .* 0 from the cache", summaries[0])
+    assert re.match(r"1 distinct .* 1 from the cache", summaries[1])
+
+
+def test_an_unknown_target_gets_a_suggestion():
+    with pytest.raises(tenon.TargetError, match="Did you mean 'aarch64'"):
+        tenon.compile(trace(layer, (1, 256)), "arch64")
