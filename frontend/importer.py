@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import onnx
 
 import tenon.frontend.ops  # noqa: F401  (fills the registry)
 from tenon.errors import ModelError, TenonError, UnsupportedError
+from tenon.frontend import functions
 from tenon.frontend.inputs import Constants, Shapes, check_option, declare_input, dim_names
 from tenon.frontend.loader import LoadedModel, ModelSource, load_model
 from tenon.frontend.node import NeedsConstantsError, OnnxNode
-from tenon.frontend.registry import CONVERTERS, canonical_domain, why_unsupported
-from tenon.frontend.scope import Imported, Scope
+from tenon.frontend.registry import CONVERTERS, Results
+from tenon.frontend.scope import Imported, Scope, flatten, unflatten
+from tenon.frontend.survey import MAX_NESTING, TOO_DEEP, survey
 from tenon.frontend.tensors import to_array
-from tenon.frontend.topology import all_nodes, as_text, in_dependency_order, node_name
+from tenon.frontend.topology import as_text, in_dependency_order, node_name
 from tenon.ir import nn
 from tenon.ir.builder import GraphBuilder, source
 from tenon.ir.core import Graph, Value
 from tenon.ir.types import Array
 
 _FIRST_IR_WITH_DEFAULTS = 4
-_NODES_LISTED = 3
 
 
 def import_onnx(model: ModelSource, shapes: Shapes | None = None, constants: Constants | None = None) -> Graph:
@@ -35,14 +37,15 @@ def import_onnx(model: ModelSource, shapes: Shapes | None = None, constants: Con
 class Importer:
     def __init__(self, model: LoadedModel) -> None:
         self.model = model
+        self.functions = functions.local_functions(model.proto)
 
     def model_graph(self, shapes: Shapes, constants: Constants) -> Graph:
         proto = self.model.proto
-        opsets = {canonical_domain(entry.domain): entry.version for entry in proto.opset_import}
+        opsets = functions.opsets_of(proto)
         input_names = [info.name for info in proto.graph.input]
         check_option("shapes", shapes, input_names)
         check_option("constants", constants, input_names)
-        _refuse_unsupported(proto.graph.node, opsets)
+        survey(proto.graph.node, opsets, self.functions)
 
         arrays = self._initializers(proto.graph)
         defaults = {name: arrays[name] for name in input_names if name in arrays}
@@ -72,14 +75,58 @@ class Importer:
 
     def nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
         """Builds the nodes in the current block, and defines their outputs in the scope."""
+        if scope.depth > MAX_NESTING:
+            raise UnsupportedError(TOO_DEEP)
         for proto in in_dependency_order(nodes):
-            name = node_name(proto)
-            with _speaking_of(f"node {name!r} ({proto.op_type})"), source(name):
-                self._node(proto, scope)
+            if scope.standard:
+                with _speaking_of(f"{proto.op_type} in its definition"):
+                    self._node(proto, scope)
+            else:
+                name = node_name(proto)
+                with _speaking_of(f"node {name!r} ({proto.op_type})"), source(scope.prefix + name):
+                    self._node(proto, scope)
+
+    def expand(self, node: OnnxNode) -> list[Imported | None]:
+        """Builds ONNX's own definition of the node's op in the current block."""
+        body, attributes = functions.standard_body(node)
+        scope = replace(node.scope, standard=True, depth=node.scope.depth + 1)
+        survey(body.node, {**scope.opsets, **functions.opsets_of(body)}, {})
+        return self._function(body, node.operands, attributes, scope)
+
+    def _call(self, proto: onnx.NodeProto, outer: Scope) -> list[Imported]:
+        key = functions.callee(proto)
+        function = self.functions[key]
+        attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *proto.attribute)}
+        args = [outer.operand(name) for name in proto.input]
+        scope = replace(outer.child(), prefix=f"{outer.prefix}{node_name(proto)}/")
+        results: list[Imported] = []
+
+        def body() -> list[Value]:
+            results.extend(value for value in self._function(function, args, attributes, scope) if value is not None)
+            return flatten(results)
+
+        return unflatten(results, iter(nn.call(functions.function_name(key), body)))
+
+    def _function(
+        self, body: onnx.FunctionProto, args: Sequence[Imported | None], attributes: functions.Attributes, outer: Scope
+    ) -> list[Imported | None]:
+        if len(args) > len(body.input):
+            raise ModelError(f"it has {len(args)} inputs, but its function takes at most {len(body.input)}")
+        scope = replace(outer, opsets={**outer.opsets, **functions.opsets_of(body)}, values=ChainMap())
+        for position, name in enumerate(body.input):
+            scope.define(name, args[position] if position < len(args) else None)
+        self.nodes(functions.with_attributes(body.node, attributes), scope)
+        # ONNX's definitions do not compute the optional outputs that a node leaves out.
+        return [scope.lookup(name) if name in scope.values or not scope.standard else None for name in body.output]
+
+    def _convert(self, proto: onnx.NodeProto, scope: Scope) -> Results:
+        if not scope.standard and functions.callee(proto) in self.functions:
+            return self._call(proto, scope)
+        node = OnnxNode(proto, scope, self)
+        return CONVERTERS.get((node.domain, proto.op_type), self.expand)(node)
 
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> None:
-        node = OnnxNode(proto, scope, self)
-        returned = CONVERTERS[node.domain, proto.op_type](node)
+        returned = self._convert(proto, scope)
         results = returned if isinstance(returned, Sequence) else [returned]
         for position, name in enumerate(proto.output):
             result = results[position] if position < len(results) else None
@@ -127,21 +174,6 @@ def _define_constants(scope: Scope, arrays: dict[str, Array]) -> None:
     for name, array in arrays.items():
         if name not in scope.values.maps[0]:
             scope.define(name, nn.constant(array))
-
-
-def _refuse_unsupported(nodes: Sequence[onnx.NodeProto], opsets: dict[str, int]) -> None:
-    users: dict[str, list[str]] = defaultdict(list)
-    for node in all_nodes(nodes):
-        domain = canonical_domain(node.domain)
-        reason = why_unsupported(domain, node.op_type, opsets.get(domain))
-        if reason is not None:
-            users[f"{domain or 'ai.onnx'}::{node.op_type}{reason}"].append(node_name(node))
-    lines = []
-    for op, names in sorted(users.items()):
-        more = f" and {len(names) - _NODES_LISTED} more" if len(names) > _NODES_LISTED else ""
-        lines.append(f"\n  {op} (node {', '.join(map(repr, names[:_NODES_LISTED]))}{more})")
-    if lines:
-        raise UnsupportedError(f"the model uses ops that are not supported:{''.join(lines)}")
 
 
 @contextmanager

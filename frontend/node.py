@@ -44,7 +44,7 @@ class OnnxNode:
             raise ModelError(f"the model imports no opset for the domain {self.domain or 'ai.onnx'!r}")
         self.opset = scope.opsets[self.domain]
         self.schema = find_schema(self.domain, self.op_type, self.opset)
-        self.operands = [scope.lookup(name) if name else None for name in proto.input]
+        self.operands = [scope.operand(name) for name in proto.input]
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         if self.schema is not None:
             self._check_arity(self.schema)

@@ -48,10 +48,8 @@ def find_schema(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | N
         return None
 
 
-def why_unsupported(domain: str, op_type: str, opset: int | None) -> str | None:
-    """None if the op can be imported. Otherwise what to say after its name, which may be nothing."""
-    if (domain, op_type) not in CONVERTERS:
-        return ""
+def opset_problem(domain: str, op_type: str, opset: int | None) -> str | None:
+    """What to say after the op's name if it cannot be imported at this opset."""
     if domain != DEFAULT_DOMAIN or opset is None:
         return None
     if opset > onnx.defs.onnx_opset_version():

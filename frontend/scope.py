@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tenon.errors import ModelError
@@ -15,8 +15,24 @@ from tenon.ir.dims import Expr
 class Aggregate:
     """The base of ONNX values that are not tensors, such as sequences. They exist only while importing."""
 
+    def tensors(self) -> list[Value]:
+        """The tensors that hold it, which are what crosses the boundary of a region."""
+        raise NotImplementedError
+
+    def rebuilt(self, tensors: Iterator[Value]) -> Aggregate:
+        """A value of the same form, held by the next of these tensors."""
+        raise NotImplementedError
+
 
 Imported: TypeAlias = Value | Aggregate
+
+
+def flatten(values: Sequence[Imported]) -> list[Value]:
+    return [tensor for value in values for tensor in ([value] if isinstance(value, Value) else value.tensors())]
+
+
+def unflatten(forms: Sequence[Imported], tensors: Iterator[Value]) -> list[Imported]:
+    return [next(tensors) if isinstance(form, Value) else form.rebuilt(tensors) for form in forms]
 
 
 @dataclass
@@ -24,19 +40,32 @@ class Scope:
     """A subgraph's scope is a `child`, which sees outer names. A function's body starts a new one."""
 
     opsets: Mapping[str, int]
-    values: ChainMap[str, Imported] = field(default_factory=ChainMap)
+    values: ChainMap[str, Imported | None] = field(default_factory=ChainMap)
+    """None stands for a function's parameter that the call leaves out."""
     bound: ChainMap[tuple[Value, int, int], list[Expr]] = field(default_factory=ChainMap)
     """The symbols given to a tensor's elements within some bounds, so that all its uses share them."""
+    depth: int = 0
+    prefix: str = ""
+    """Goes before the names of nodes, to say which call of a function they belong to."""
+    standard: bool = False
+    """Whether the nodes are ONNX's definition of an op, whose names mean nothing to the user."""
 
     def child(self) -> Scope:
-        return Scope(self.opsets, self.values.new_child(), self.bound.new_child())
+        return replace(self, values=self.values.new_child(), bound=self.bound.new_child(), depth=self.depth + 1)
 
-    def define(self, name: str, value: Imported) -> None:
+    def define(self, name: str, value: Imported | None) -> None:
         if name in self.values.maps[0]:
             raise ModelError(f"{name!r} is defined twice")
         self.values[name] = value
 
-    def lookup(self, name: str) -> Imported:
-        if name not in self.values:
+    def operand(self, name: str) -> Imported | None:
+        """None for an optional input that is left out."""
+        if name and name not in self.values:
             raise ModelError(f"{name!r} is not an input, an initializer or the output of any node")
-        return self.values[name]
+        return self.values[name] if name else None
+
+    def lookup(self, name: str) -> Imported:
+        value = self.operand(name)
+        if value is None:
+            raise ModelError(f"{name!r} is needed, but is left out")
+        return value

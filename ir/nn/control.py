@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 from tenon.errors import ModelError, UnsupportedError
 from tenon.ir import dims
-from tenon.ir.builder import current, region, resolve
+from tenon.ir.builder import Builder, current, region, resolve
 from tenon.ir.core import Block, Node, Op, Value, dims_in
 from tenon.ir.dims import Dim, Expr
 from tenon.ir.known_values import known
+from tenon.ir.nn.elementwise import cast
 from tenon.ir.nn.movement import reshape
-from tenon.ir.nn.values import constant
+from tenon.ir.nn.values import constant, dims_tensor
 from tenon.ir.types import BOOL, I64, TensorType, Type
 
 FLAG = TensorType(BOOL, ())
@@ -118,10 +119,39 @@ def cond(condition: Value, if_true: Branch, if_false: Branch) -> list[Value]:
 
 
 def call(function: str, body: Branch) -> list[Value]:
-    block = _build(body)
+    """A result that is known while compiling, or is one of the captured values, is given without the call."""
+    with _CallBuilder(Block(), current().sources, current()) as builder:
+        builder.block.results = list(body())
+    block = builder.block
     inner, symbols = _bound_in(block), list[Expr]()
     types = tuple(_generalise(v.type, v.type, inner, symbols) for v in block.results)
-    return current().emit(Call(types, tuple(symbols), function), [], [block])
+    results = current().emit(Call(types, tuple(symbols), function), [], [block])
+    nodes = set(block.nodes)
+    return [
+        _seen_outside(value, result, inner) if value.producer in nodes else value
+        for value, result in zip(block.results, results, strict=True)
+    ]
+
+
+class _CallBuilder(Builder):
+    """A call's region always runs, so what it requires of dims holds around it too."""
+
+    def unify(self, a: Dim, b: Dim) -> bool:
+        assert self.parent is not None
+        if not self.parent.unify(a, b):
+            return False
+        self.block.substitute(self.root.unified)
+        return True
+
+
+def _seen_outside(value: Value, result: Value, inner: set[Expr]) -> Value:
+    """A region's value made anew in the current block if it is known, and else the op's result for it."""
+    array = known(value, current().root.known)
+    if array is None:
+        return result
+    if array.dtype != object:
+        return constant(array)
+    return result if inner.intersection(dims.symbols(*array.flat)) else cast(dims_tensor(array), value.dtype)
 
 
 def loop(trips: Dim | None, condition: Value | None, first: Sequence[Value], body: Body) -> list[Value]:
