@@ -1,0 +1,31 @@
+// ----- a chain of constants becomes one
+// CHECK-NOT: nn.mul
+// CHECK: dense<[-1.0, -4.0]>
+// CHECK-NEXT: nn.add
+"tenon.graph"() ({
+^bb0(%x: tensor<?x2xf32, "n">):
+  %a = "nn.constant"() {value = dense<[1.0, 2.0]> : tensor<2xf32>}
+  %b = "nn.mul"(%a, %a)
+  %c = "nn.neg"(%b)
+  %y = "nn.add"(%x, %c)
+  "tenon.yield"(%y)
+})
+
+// ----- a large broadcast is not folded
+// CHECK: nn.broadcast
+"tenon.graph"() ({
+^bb0(%x: tensor<?x2xf32, "n">):
+  %a = "nn.constant"() {value = dense<[1.0]> : tensor<1xf32>}
+  %y = "nn.broadcast"(%a) {shape = [1000000]}
+  "tenon.yield"(%y)
+})
+
+// ----- random keys are not folded
+// CHECK: nn.random_key
+// CHECK: nn.add
+"tenon.graph"() ({
+^bb0(%x: tensor<?x2xf32, "n">):
+  %k = "nn.random_key"()
+  %y = "nn.add"(%k, %k)
+  "tenon.yield"(%y)
+})
