@@ -1,10 +1,12 @@
-"""The Reduce ops."""
+"""Ops that combine the elements along axes: totals, running totals, and the places of extremes."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tenon.errors import ModelError
 from tenon.frontend.node import OnnxNode
+from tenon.frontend.ops.numerics import along, finite_peak, flip, position_of_extreme, wide_floats, widen
 from tenon.frontend.registry import converts
 from tenon.ir import dims, nn
 from tenon.ir.core import Value
@@ -25,15 +27,13 @@ def _as_float(x: Value) -> Value:
 
 
 def _sum_of_squares(x: Value, axes: Axes) -> Value:
-    wide = nn.cast(x, compute_type(x.dtype))
+    wide = widen(x)
     return nn.reduce("sum", wide * wide, axes)
 
 
 def _log_sum_exp(x: Value, axes: Axes) -> Value:
     x = _as_float(x)
-    peak = nn.reduce("max", x, axes)
-    # Shifting by an infinite peak would make NaN of a result that is infinite.
-    shift = nn.select(nn.elementwise("abs", peak) < np.inf, peak, 0)
+    shift = finite_peak(x, axes)
     return nn.elementwise("log", nn.reduce("sum", nn.elementwise("exp", x - shift), axes)) + shift
 
 
@@ -61,3 +61,53 @@ def reduce(node: OnnxNode) -> Value:
     if node.attribute("keepdims"):
         return result
     return nn.reshape(result, [size for axis, size in enumerate(result.shape) if axis not in axes])
+
+
+@converts("ArgMax", "ArgMin")
+def arg_extreme(node: OnnxNode) -> Value:
+    x = node.input(0)
+    axis = nn.normalize_axis(node.attribute("axis"), x.rank)
+    others = (*x.shape[:axis], *x.shape[axis + 1 :])
+    nn.require_at_most(dims.minimum(dims.product(others), 1), x.shape[axis], "an empty axis has no extreme")
+    kind = "max" if node.op_type == "ArgMax" else "min"
+    positions = position_of_extreme(kind, x, axis, last=bool(node.attribute("select_last_index")))
+    return positions if node.attribute("keepdims") else nn.reshape(positions, others)
+
+
+@converts("CumSum", "CumProd")
+def cumulative(node: OnnxNode) -> Value:
+    x, axes = node.input(0), node.ints("axis", 1)
+    if axes is None or len(axes) != 1:
+        raise ModelError(f"axis must be one number (got {axes})")
+    axis = nn.normalize_axis(axes[0], x.rank)
+    kind, start = ("sum", 0) if node.op_type == "CumSum" else ("prod", 1)
+    ordered = flip(widen(x), axis) if node.attribute("reverse") else widen(x)
+    if node.attribute("exclusive"):
+        zeros = [0] * x.rank
+        ordered = nn.pad(ordered, nn.replaced(zeros, axis, 1), nn.replaced(zeros, axis, -1), start)
+    running = nn.cumulative(kind, ordered, axis)
+    return nn.cast(flip(running, axis) if node.attribute("reverse") else running, x.dtype)
+
+
+@converts("LogCumSumExp")
+def log_cum_sum_exp(node: OnnxNode) -> Value:
+    """No one shift suits every prefix. So each step joins an element to the one `reach` before it, and doubles that."""
+    x = node.input(0)
+    axis = nn.normalize_axis(node.attribute("axis"), x.rank)
+    length = x.shape[axis]
+    positions = nn.iota(length)
+
+    def step(iteration: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+        (totals,) = carried
+        reach = nn.elementwise("shl", 1, iteration)
+        earlier = nn.gather(totals, nn.maximum(positions - reach, 0), axis)
+        joined = nn.select(along(positions < reach, axis, x.rank), totals, _log_add_exp(totals, earlier))
+        return reach * 2 < length, [joined], []
+
+    return nn.cast(nn.loop(None, None, [wide_floats(x)], step)[0], x.dtype)
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    high, low = nn.maximum(a, b), nn.minimum(a, b)
+    gap = nn.select(nn.elementwise("abs", high) < np.inf, low - high, 0)
+    return high + nn.elementwise("log1p", nn.elementwise("exp", gap))

@@ -1,0 +1,93 @@
+"""Random ops. Each element is a hash of its position and of a key that is new whenever the node runs."""
+
+import math
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from tenon.errors import ModelError
+from tenon.frontend.node import OnnxNode
+from tenon.frontend.ops.numerics import position_of_extreme, wide_floats
+from tenon.frontend.registry import converts
+from tenon.frontend.tensors import to_dtype
+from tenon.ir import dims, nn
+from tenon.ir.core import Value
+from tenon.ir.dims import Dim
+from tenon.ir.types import F32, F64, I32, I64, U64, DType, compute_type, is_float
+
+
+def _mix(bits: Value) -> Value:
+    """The output function of the SplitMix64 generator, a bijection on uint64."""
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
+
+
+def _random_bits(node: OnnxNode, shape: Sequence[Dim]) -> Value:
+    key = _mix(nn.random_key())
+    if node.has("seed"):
+        key = _mix(key + (1 + int(np.float32(node.attribute("seed")).view(np.uint32))))
+    positions = nn.cast(nn.reshape(nn.iota(dims.product(shape)), shape), U64)
+    return _mix(key + (positions + 1) * nn.RandomKey.STRIDE)
+
+
+def _fraction(bits: Value, dtype: DType) -> Value:
+    """A number in [0, 1) from the highest bits, as many as `dtype` holds exactly. It is fp32 or wider."""
+    digits = int(ml_dtypes.finfo(dtype).nmant) + 1
+    whole = nn.cast(bits >> (64 - digits), I64 if dtype == F64 else I32)
+    return nn.cast(whole, compute_type(dtype)) * 2.0**-digits
+
+
+def _shape_and_dtype(node: OnnxNode) -> tuple[Sequence[Dim], DType]:
+    like = node.optional(0)
+    shape = node.attribute("shape") if like is None else like.shape
+    dtype = to_dtype(node.attribute("dtype")) if like is None or node.has("dtype") else like.dtype
+    if not is_float(dtype):
+        raise ModelError(f"it makes only floats, not {dtype}")
+    if like is None and (min(shape, default=0) < 0 or math.prod(shape) > dims.MAX_DIM):
+        raise ModelError(f"{shape} is not a valid shape")
+    return shape, dtype
+
+
+@converts("RandomUniform", "RandomUniformLike")
+def random_uniform(node: OnnxNode) -> Value:
+    shape, dtype = _shape_and_dtype(node)
+    low, high = node.attribute("low"), node.attribute("high")
+    fraction = _fraction(_random_bits(node, shape), dtype)
+    half = fraction * (high / 2 - low / 2)  # the whole range may overflow
+    return nn.cast(low + half + half, dtype)
+
+
+@converts("RandomNormal", "RandomNormalLike")
+def random_normal(node: OnnxNode) -> Value:
+    """By the Box-Muller transform."""
+    shape, dtype = _shape_and_dtype(node)
+    wide = compute_type(dtype)
+    bits = _random_bits(node, shape)
+    more_bits = bits << 32 if wide == F32 else _mix(bits)
+    radius = nn.elementwise("sqrt", nn.elementwise("log", 1 - _fraction(bits, wide)) * -2)
+    normal = radius * nn.elementwise("cos", _fraction(more_bits, wide) * math.tau)
+    return nn.cast(normal * node.attribute("scale") + node.attribute("mean"), dtype)
+
+
+@converts("Bernoulli")
+def bernoulli(node: OnnxNode) -> Value:
+    x = node.input(0)
+    probability = wide_floats(x)
+    hits = _fraction(_random_bits(node, x.shape), probability.dtype) < probability
+    return nn.cast(hits, to_dtype(node.attribute("dtype")) if node.has("dtype") else x.dtype)
+
+
+@converts("Multinomial")
+def multinomial(node: OnnxNode) -> Value:
+    """Each sample is the first class whose running total of weights passes a uniform draw."""
+    x, count, dtype = wide_floats(node.input(0)), node.attribute("sample_size"), to_dtype(node.attribute("dtype"))
+    if x.rank != 2 or count < 0 or dtype not in (I32, I64):
+        raise ModelError(f"it needs a matrix, a sample_size of 0 or more, and a dtype of int32 or int64 (got {x.type})")
+    batch, classes = x.shape
+    nn.require_at_most(1, classes, "it needs at least one class")
+    weights = nn.cast(nn.elementwise("exp", x - nn.reduce("max", x, [1])), F64)
+    totals = nn.reshape(nn.cumulative("sum", weights, 1), (batch, 1, classes))
+    draws = _fraction(_random_bits(node, (batch, count, 1)), F64) * nn.slice_axis(totals, 2, classes - 1, 1)
+    return nn.cast(nn.reshape(position_of_extreme("max", draws < totals, 2), (batch, count)), dtype)
