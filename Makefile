@@ -4,19 +4,24 @@ ARGS ?=
 
 VENV := .venv
 RUN := $(VENV)/bin/python
+# A file's tests stay in one process, since they share costly fixtures.
+PYTEST := $(RUN) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 INSTALL := $(RUN) -m pip install --disable-pip-version-check --editable
 
-.PHONY: demo test test-full lint bench
+.PHONY: demo test test-full operators lint bench
 .NOTPARALLEL:
 
 demo: $(VENV)/.has-tenon
 	$(RUN) -m tenon demo $(ARGS)
 
 test: $(VENV)/.has-test
-	$(RUN) -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-full: $(VENV)/.has-test $(VENV)/.has-bench
-	$(RUN) -m pytest -m "full or not full" $(ARGS)
+	$(PYTEST) -m "full or not full" $(ARGS)
+
+operators: $(VENV)/.has-test
+	PYTHONPATH=tests $(RUN) -m conformance.page
 
 lint: $(VENV)/.has-lint
 	$(RUN) -m ruff check .

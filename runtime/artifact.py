@@ -5,7 +5,6 @@ import hashlib
 import json
 import mmap
 import os
-import secrets
 import stat
 import struct
 import zipfile
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenon.errors import ArtifactError
+from tenon.runtime.files import replacing
 from tenon.runtime.manifest import Manifest, field
 
 FORMAT_VERSION = 1
@@ -79,22 +79,8 @@ def _checksum(content: bytes | NDArray[np.uint8]) -> str:
 
 
 def write(artifact: Artifact, path: str | os.PathLike[str]) -> None:
-    """Replaces the file in one step, so readers and mappings of the old one are not disturbed."""
-    destination = os.path.realpath(path)
-    if os.path.exists(destination) and not os.path.isfile(destination):
-        raise ArtifactError(f"cannot write {os.fspath(path)}: it is not a regular file")
-    partial = os.path.join(os.path.dirname(destination), f".tenon-{secrets.token_hex(8)}.partial")
-    try:
-        with open(partial, "xb") as file:
-            _write_archive(artifact, file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, destination)
-    except OSError as error:
-        raise ArtifactError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(partial)
+    with replacing(path, ArtifactError) as file:
+        _write_archive(artifact, file)
 
 
 def _write_archive(artifact: Artifact, file: BinaryIO) -> None:

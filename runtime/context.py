@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenon.errors import InputError
+from tenon.runtime.dim_names import DimNames
 from tenon.runtime.manifest import DTYPE_CODES, MAX_RANK, TensorInfo
 from tenon.runtime.native import TENSOR_DEFAULT, Library, Tensor, address
 
@@ -93,10 +94,12 @@ class Context:
                 ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
 
     def _failure(self) -> InputError:
-        return InputError(self._library.last_error(self._handle).decode(errors="replace"))
+        message = self._library.last_error(self._handle).decode(errors="replace")
+        return InputError(DimNames(self._library.manifest).text(message))
 
     def _wrong_names(self, feeds: Mapping[str, Any]) -> InputError:
-        inputs = self._library.manifest.inputs
+        manifest = self._library.manifest
+        inputs = DimNames(manifest).tensors(manifest.inputs)
         names = [info.name for info in inputs]
         problems = []
         for name in feeds:

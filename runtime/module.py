@@ -1,5 +1,6 @@
 """A compiled model: what `tenon.compile` and `tenon.load` return."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tenon.runtime import artifact
+from tenon.runtime.dim_names import DimNames
 from tenon.runtime.manifest import LaunchInfo, TensorInfo
 from tenon.runtime.native import Library
 from tenon.runtime.session import Session
@@ -22,11 +24,11 @@ class Module:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return self._artifact.manifest.inputs
+        return self._dim_names.tensors(self._artifact.manifest.inputs)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return self._artifact.manifest.outputs
+        return self._dim_names.tensors(self._artifact.manifest.outputs)
 
     @property
     def target(self) -> str:
@@ -46,7 +48,7 @@ class Module:
     @property
     def arena_formula(self) -> str:
         """The arena's size in bytes, as an expression over the inputs' dims."""
-        return self._artifact.manifest.arena_formula
+        return self._dim_names.text(self._artifact.manifest.arena_formula)
 
     @property
     def stats(self) -> dict[str, int]:
@@ -71,6 +73,10 @@ class Module:
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(str, self.outputs))
         return f"<tenon.Module ({inputs}) -> ({outputs}) for {self.target}>"
+
+    @functools.cached_property
+    def _dim_names(self) -> DimNames:
+        return DimNames(self._artifact.manifest)
 
     def _library(self) -> Library:
         if self._loaded is None:

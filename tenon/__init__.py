@@ -27,6 +27,7 @@ __all__ = [
     "compile",
     "import_model",
     "load",
+    "onnx_backend",
     "optimize",
 ]
 
@@ -42,8 +43,10 @@ _HOMES = {
     "load": "tenon.runtime.module",
     "Session": "tenon.runtime.session",
 }
+_SUBMODULES = ("onnx_backend",)
 
 if TYPE_CHECKING:
+    from tenon import onnx_backend
     from tenon.compiler import compile, import_model, optimize
     from tenon.ir.core import Graph
     from tenon.passes.pipeline import OPTIMIZERS
@@ -53,6 +56,8 @@ if TYPE_CHECKING:
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"tenon.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'tenon' has no attribute {name!r}")
         value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)

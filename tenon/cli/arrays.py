@@ -16,8 +16,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tenon.cli import files
 from tenon.errors import InputError, TenonError
+from tenon.runtime.files import replacing
 from tenon.runtime.manifest import TensorInfo
 
 Arrays = dict[str, NDArray[Any]]
@@ -85,7 +85,7 @@ def check_keys(names: Iterable[str]) -> None:
 
 def write_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     # numpy.savez takes names as keyword arguments, so it fails on an output called "file".
-    with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(name + _SUFFIX, "w", force_zip64=True) as member:
                 stored = array.astype(np.float32) if array.dtype == _BF16 else array

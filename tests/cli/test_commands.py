@@ -129,3 +129,12 @@ def test_demo(command):
     assert float(difference[1]) < 1e-4
     assert re.search(r"^time .* median .* runs", result.out, re.MULTILINE)
     assert not list(Path().iterdir())
+
+
+def test_a_seed_makes_a_run_repeatable(command, onnx_file):
+    noise = onnx_file("g () => (float[6] y) { y = RandomNormal<shape=[6]>() }")
+    assert command("compile", noise, "-o", "noise.tenon").status == 0
+    options = [("--seed", 0), ("--seed", 0), ("--seed", 1), (), ()]
+    first, *others = [command("run", "noise.tenon", *option).out for option in options]
+    assert first == others[0]
+    assert len(set(others)) == 4
