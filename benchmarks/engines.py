@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tenon
-from reference_models import Arrays
+from model_inputs import Arrays
 
 # Both peers send telemetry unless they are told not to before their first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 
 from tenon.ir.builder import Builder, unused_serials
-from tenon.ir.core import Block, Graph, Node, Value
+from tenon.ir.core import Block, Graph, Node, Op, Value
 
 Rule = Callable[[Node], Value | Sequence[Value] | None]
 """Builds and returns what replaces the node's results, or returns None. What it built in vain is dropped."""
 
 MAX_SOURCES = 8
 _MAX_SWEEPS = 8
+_ERASED = Op()
 _uses: ContextVar[Counter[Value]] = ContextVar("uses")
 
 
@@ -107,6 +108,8 @@ class _Driver:
             if new_node not in self.erased and self.is_dead(new_node):
                 self.erase(new_node)
         sources = merge_sources([*reversed(gone)])
+        for dead in gone:
+            dead.op = _ERASED  # frees a folded constant now, though the node lingers in cycles
         for new_node in built:
             if new_node.sources == node.sources:
                 new_node.sources = sources

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,19 @@ Shapes = Mapping[str, Sequence[int | str]]
 PRECISIONS = ("fp32",)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph is many long-lived objects in cycles. Scanning them again and again makes compile time superlinear."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def import_model(model: Any, shapes: Shapes | None = None, constants: Mapping[str, Any] | None = None) -> Graph:
     """An ONNX file, its bytes or its `ModelProto`, as a graph in the `nn` dialect."""
     if not isinstance(model, Graph):
@@ -34,6 +49,7 @@ def import_model(model: Any, shapes: Shapes | None = None, constants: Mapping[st
     return model.copy()
 
 
+@_collector_paused()
 def optimize(graph: Any, optimizers: Mapping[str, bool] | None = None) -> Graph:
     """A new graph, after the passes that hold for every target."""
     options = Options(pipeline.enabled_optimizers(optimizers))
@@ -42,6 +58,7 @@ def optimize(graph: Any, optimizers: Mapping[str, bool] | None = None) -> Graph:
     return result
 
 
+@_collector_paused()
 def compile(
     model: Any,
     target: str = "native",

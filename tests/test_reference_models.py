@@ -2,15 +2,34 @@
 
 import functools
 
+import numpy as np
+import onnxruntime
 import pytest
 
 import engines
+import model_inputs as inputs
 import reference_models
 import tenon
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.xdist_group("reference models")]
 
-CASES = [(name, case) for name, model in reference_models.MODELS.items() for case in model.cases]
+OTHER_SHAPES = {
+    "minilm": [(inputs.sentences, *size) for size in [(1, 1), (3, 17), (1, 512)]],
+    "minilm_q": [(inputs.sentences, 3, 17)],
+    "ocr_det": [(inputs.page, 2, 96, 224), (inputs.page, 1, 32, 160)],
+    "ocr_rec": [(inputs.page, 3, 48, 101), (inputs.page, 1, 48, 16)],
+    "silero": [(inputs.voice, 5, 16_000), (inputs.voice, 1, 8_000), (inputs.voice, 3, 8_000)],
+    "piper": [(inputs.phonemes, 1, 3), (inputs.phonemes, 2, 17)],
+    "smollm2": [(inputs.decoding, 7, 0), (inputs.decoding, 3, 17)],
+}
+
+
+def cases():
+    for name, model in reference_models.MODELS.items():
+        for label, make in model.cases.items():
+            yield pytest.param(name, make, id=f"{name} {label}")
+        for make, *size in OTHER_SHAPES.get(name, ()):
+            yield pytest.param(name, functools.partial(make, *size), id=f"{name} {size}")
 
 
 @functools.lru_cache(maxsize=1)
@@ -22,7 +41,9 @@ def compiled(name):
     return path, tenon.compile(path)
 
 
-def assert_agrees(name, feeds):
+@pytest.mark.parametrize(("name", "make_feeds"), cases())
+def test_one_module_agrees_with_onnxruntime_at_every_shape(name, make_feeds):
+    feeds = make_feeds()
     path, module = compiled(name)
     model = reference_models.MODELS[name]
     expected = engines.onnxruntime_engine(path, feeds, threads=1).outputs()
@@ -31,11 +52,20 @@ def assert_agrees(name, feeds):
             assert model.difference(session.run(feeds), expected) < model.tolerance, f"on {threads} threads"
 
 
-@pytest.mark.parametrize(("name", "case"), CASES)
-def test_agrees_with_onnxruntime(name, case):
-    assert_agrees(name, reference_models.MODELS[name].cases[case]())
+def test_smollm2_generates_the_same_tokens_from_an_empty_cache():
+    path, module = compiled("smollm2")
+    peer = onnxruntime.InferenceSession(str(path))
 
+    def generate(run):
+        feeds, tokens = inputs.decoding(5, 0), []
+        feeds["ids"] = np.array([[6403, 1980, 253, 655, 28]])
+        while len(tokens) < 30:
+            logits, *cache = run(feeds)
+            tokens.append(int(logits[0, -1].argmax()))
+            feeds = {"ids": np.array([tokens[-1:]]), "mask": np.ones((1, cache[0].shape[2] + 1), np.int64)}
+            feeds |= {f"past{slot}": array for slot, array in enumerate(cache)}
+        return tokens
 
-@pytest.mark.parametrize(("batch", "length"), [(1, 1), (3, 17), (1, 128), (1, 512)])
-def test_one_minilm_module_serves_every_size(batch, length):
-    assert_agrees("minilm", reference_models.sentences(batch, length))
+    tokens = generate(lambda feeds: module.run(feeds).values())
+    assert tokens == generate(lambda feeds: peer.run(None, feeds))
+    assert len(set(tokens)) > 10
