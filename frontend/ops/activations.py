@@ -56,6 +56,14 @@ def activation(node: OnnxNode) -> Value:
     return nn.cast(function(wide_floats(x), *map(node.attribute, attributes)), x.dtype)
 
 
+@converts("GeGLU", "SwiGLU")
+def gated_linear_unit(node: OnnxNode) -> Value:
+    gate, value = map(wide_floats, node.inputs)
+    value = nn.conform(value, gate.shape, "the gate and the value must have the same shape")
+    opened = swish(gate, node.attribute("alpha")) if node.op_type == "SwiGLU" else _gelu(node, gate)
+    return nn.cast(opened * value, node.input(0).dtype)
+
+
 @converts("PRelu")
 def parametric_relu(node: OnnxNode) -> Value:
     x, slope = node.inputs
@@ -76,7 +84,11 @@ def relu(node: OnnxNode) -> Value:
 
 @converts("Gelu")
 def gelu(node: OnnxNode) -> Value:
-    return nn.gelu(node.input(0), node.choice("approximate", ("none", "tanh")) == "tanh")
+    return _gelu(node, node.input(0))
+
+
+def _gelu(node: OnnxNode, x: Value) -> Value:
+    return nn.gelu(x, node.choice("approximate", ("none", "tanh")) == "tanh")
 
 
 @converts("Clip")

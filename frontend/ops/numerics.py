@@ -52,8 +52,12 @@ def finite_peak(x: Value, axes: Sequence[int]) -> Value:
 
 
 def log_softmax(x: Value, axis: int) -> Value:
+    """The peak's own 1 stays out of the sum, so that a probability close to 1 keeps its digits."""
     shifted = x - nn.reduce("max", x, [axis])
-    return shifted - nn.elementwise("log", nn.reduce("sum", nn.elementwise("exp", shifted), [axis]))
+    is_peak = nn.equal(shifted, 0)
+    others = nn.reduce("sum", nn.select(is_peak, 0, nn.elementwise("exp", shifted)), [axis])
+    ties = nn.reduce("sum", nn.cast(is_peak, x.dtype), [axis]) - 1
+    return shifted - nn.elementwise("log1p", others + ties)
 
 
 def position_of_extreme(kind: str, x: Value, axis: int, last: bool = False) -> Value:
