@@ -2,11 +2,11 @@
 
 from tenon.errors import ModelError, UnsupportedError
 from tenon.frontend.node import OnnxNode
-from tenon.frontend.ops.positions import along, counting, entry, scalar
+from tenon.frontend.ops.positions import along, counting, entry, modulo, scalar
 from tenon.frontend.registry import converts
 from tenon.ir import dims, nn
 from tenon.ir.core import Value
-from tenon.ir.types import BOOL, I64
+from tenon.ir.types import BOOL, F64, I64, U64, is_float
 
 _BOOL_COMBINERS = {"add": "max", "mul": "min"}
 
@@ -104,11 +104,30 @@ def _as_rows(x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
 
 def _scatter_rows(table: Value, rows: Value, updates: Value, combiner: str) -> Value:
     count = rows.type.size
-    return nn.scatter(table, nn.reshape(rows, [count]), nn.reshape(updates, (count, *table.shape[1:])), combiner)
+    rows, updates = nn.reshape(rows, [count]), nn.reshape(updates, (count, *table.shape[1:]))
+    return _scatter_mean(table, rows, updates) if combiner == "mean" else nn.scatter(table, rows, updates, combiner)
+
+
+def _scatter_mean(table: Value, rows: Value, updates: Value) -> Value:
+    """Each row's mean with its updates. Integers round down."""
+    if table.dtype == BOOL or table.dtype != updates.dtype:
+        raise ModelError(f"a mean needs numbers of one dtype (got {table.type} and {updates.type})")
+    wide = F64 if is_float(table.dtype) else U64 if table.dtype == U64 else I64
+    one = nn.constant(1, wide)
+    counts = nn.scatter(nn.broadcast(one, table.shape[:1]), rows, nn.broadcast(one, rows.shape), "add")
+    counts = along(counts, 0, table.rank)
+    old, new = nn.cast(table, wide), nn.cast(updates, wide)
+    if is_float(wide):
+        return nn.cast(nn.scatter(old, rows, new, "add") / counts, table.dtype)
+    # Quotients and remainders are summed apart, since the sum itself may overflow.
+    shares = nn.gather(counts, rows)
+    quotients = nn.scatter(old / counts, rows, new / shares, "add")
+    rests = nn.scatter(nn.elementwise("rem", old, counts), rows, nn.elementwise("rem", new, shares), "add")
+    return nn.cast(quotients + (rests - modulo(rests, counts)) / counts, table.dtype)
 
 
 def _combiner(node: OnnxNode, x: Value) -> str:
-    name: str = node.choice("reduction", (None, "none", "add", "mul", "max", "min")) or "none"
+    name: str = node.choice("reduction", (None, "none", "add", "mul", "max", "min", "mean")) or "none"
     if name == "none":
         return "set"
     return _BOOL_COMBINERS.get(name, name) if x.dtype == BOOL else name

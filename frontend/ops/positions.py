@@ -34,10 +34,18 @@ def clamped(value: Value, low: Value | Dim | float, high: Value | Dim | float) -
     return nn.minimum(nn.maximum(value, low), high)
 
 
-def modulo(value: Value, period: Dim) -> Value:
+def modulo(value: Value, period: Value | Dim) -> Value:
     """The remainder in `0..period - 1`, for negative integers too."""
     rest = nn.elementwise("rem", value, period)
     return nn.select(rest < 0, rest + period, rest)
+
+
+def channels_last(x: Value) -> Value:
+    return nn.transpose(x, (0, *range(2, x.rank), 1))
+
+
+def channels_first(x: Value) -> Value:
+    return nn.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
 
 
 def distinct_axes(axes: Sequence[int] | None, rank: int) -> list[int]:

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 from tenon.errors import ModelError
 from tenon.frontend.node import OnnxNode
-from tenon.frontend.ops.positions import along
+from tenon.frontend.ops.positions import along, channels_first, channels_last
+from tenon.frontend.ops.windows import per_axis
 from tenon.frontend.registry import converts
 from tenon.ir import dims, nn
 from tenon.ir.core import Value
-from tenon.ir.dims import MAX_DIM, Dim
+from tenon.ir.dims import Dim
 
 
 @converts("ConvTranspose")
@@ -25,7 +26,7 @@ def conv_transpose(node: OnnxNode) -> Value:
     if groups < 1:
         raise ModelError(f"group is {groups}, but must be positive")
     nn.require_equal(weights.shape[0] % groups, 0, "the channels are not a multiple of group")
-    strides, dilations = (_per_axis(node, name, x.rank - 2, 1) for name in ("strides", "dilations"))
+    strides, dilations = (per_axis(node, name, x.rank - 2, 1) for name in ("strides", "dilations"))
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(weights.shape[2:], dilations, strict=True)]
     crops, lengths = _output_ranges(node, x.shape[2:], spans, strides)
 
@@ -49,14 +50,7 @@ def conv_transpose(node: OnnxNode) -> Value:
         y = y + along(nn.reshape(bias, [bias.type.size]), 1, y.rank)
     y = _interleave(y, strides, groups, per_group)
     y = nn.strided_slice(y, (0, *starts, 0), (y.shape[0], *lengths, y.shape[-1]))
-    return nn.transpose(y, (0, y.rank - 1, *range(1, y.rank - 1)))
-
-
-def _per_axis(node: OnnxNode, name: str, count: int, least: int) -> list[int]:
-    numbers: list[int] = node.attribute(name) or [least] * count
-    if len(numbers) != count or min(numbers) < least or max(numbers) > MAX_DIM:
-        raise ModelError(f"{name} is {numbers}, but needs {count} number(s) from {least} to {MAX_DIM}")
-    return numbers
+    return channels_first(y)
 
 
 def _output_ranges(
@@ -65,8 +59,8 @@ def _output_ranges(
     """Where the output starts in the uncropped result, and its length, on each space axis."""
     count = len(space)
     mode = node.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
-    pads = _per_axis(node, "pads", 2 * count, 0) if mode == "NOTSET" else [0] * 2 * count
-    extra = _per_axis(node, "output_padding", count, 0)
+    pads = per_axis(node, "pads", 2 * count, 0) if mode == "NOTSET" else [0] * 2 * count
+    extra = per_axis(node, "output_padding", count, 0)
     wanted = node.attribute("output_shape")
     if wanted and len(wanted) not in (count, count + 2):
         raise ModelError(f"output_shape is {wanted}, but there are {count} space axes")
@@ -112,7 +106,7 @@ def _interleave(y: Value, strides: Sequence[int], groups: int, per_group: Dim) -
     """Moves the phases from the channels into space. The result has channels last, where they move in whole runs."""
     batch, _, *space = y.shape
     count = len(space)
-    split = nn.reshape(nn.transpose(y, (0, *range(2, y.rank), 1)), (batch, *space, groups, *strides, per_group))
+    split = nn.reshape(channels_last(y), (batch, *space, groups, *strides, per_group))
     pairs = [axis for position in range(1, count + 1) for axis in (position, position + count + 1)]
     moved = nn.transpose(split, (0, *pairs, count + 1, split.rank - 1))
     sizes = [size * stride for size, stride in zip(space, strides, strict=True)]

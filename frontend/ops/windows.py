@@ -9,11 +9,12 @@ import numpy as np
 
 from tenon.errors import ModelError
 from tenon.frontend.node import OnnxNode
+from tenon.frontend.ops.positions import counting, expect_floats
 from tenon.frontend.registry import converts
 from tenon.ir import dims, nn
 from tenon.ir.core import Value
-from tenon.ir.dims import Dim
-from tenon.ir.types import I64, compute_type, is_float
+from tenon.ir.dims import MAX_DIM, Dim
+from tenon.ir.types import BOOL, I64, compute_type
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class Geometry:
     @property
     def pads(self) -> tuple[Sequence[Dim], Sequence[Dim]]:
         return self.before, [pad + extra for pad, extra in zip(self.after, self.overhang, strict=True)]
+
+
+def per_axis(node: OnnxNode, name: str, count: int, least: int) -> list[int]:
+    """An attribute such as `strides`, whose default is also its least value."""
+    numbers: list[int] = node.attribute(name) or [least] * count
+    if len(numbers) != count or min(numbers) < least or max(numbers) > MAX_DIM:
+        raise ModelError(f"{name} is {numbers}, but needs {count} number(s) from {least} to {MAX_DIM}")
+    return numbers
 
 
 def read_geometry(node: OnnxNode, x: Value, window: Sequence[Dim]) -> Geometry:
@@ -51,7 +60,7 @@ def read_geometry(node: OnnxNode, x: Value, window: Sequence[Dim]) -> Geometry:
     for axis, (size, span, stride) in enumerate(zip(space, spans, strides, strict=True)):
         if mode == "VALID":
             before[axis] = after[axis] = 0
-        elif mode.startswith("SAME"):
+        elif mode in ("SAME_UPPER", "SAME_LOWER"):
             total = dims.maximum((dims.ceildiv(size, stride) - 1) * stride + span - size, 0)
             before[axis] = total // 2 if mode == "SAME_UPPER" else total - total // 2
             after[axis] = total - before[axis]
@@ -92,7 +101,7 @@ def max_pool(node: OnnxNode) -> list[Value]:
 def average_pool(node: OnnxNode) -> Value:
     x, window = node.input(0), node.attribute("kernel_shape")
     geometry = read_geometry(node, x, window)
-    _expect_floats(x)
+    expect_floats(x)
     wide = nn.cast(x, compute_type(x.dtype))
     total = nn.pool("sum", wide, window, geometry.strides, geometry.dilations, geometry.pads)
     counted, left_out = list(_space(x)), geometry.pads
@@ -108,8 +117,77 @@ def average_pool(node: OnnxNode) -> Value:
 @converts("GlobalAveragePool")
 def global_average_pool(node: OnnxNode) -> Value:
     x = node.input(0)
-    _expect_floats(x)
+    expect_floats(x)
     return nn.reduce("mean", x, range(2, x.rank))
+
+
+@converts("GlobalMaxPool")
+def global_max_pool(node: OnnxNode) -> Value:
+    x = node.input(0)
+    return nn.reduce("max", x, range(2, x.rank))
+
+
+@converts("LpPool", "GlobalLpPool")
+def lp_pool(node: OnnxNode) -> Value:
+    x, p = node.input(0), node.attribute("p")
+    expect_floats(x)
+    if p < 1:
+        raise ModelError(f"p is {p}, but must be positive")
+    size = nn.elementwise("abs", nn.cast(x, compute_type(x.dtype)))
+    powers = size if p == 1 else size * size if p == 2 else nn.elementwise("pow", size, p)
+    if node.op_type == "GlobalLpPool":
+        total = nn.reduce("sum", powers, range(2, x.rank))
+    else:
+        window = node.attribute("kernel_shape")
+        geometry = read_geometry(node, x, window)
+        total = nn.pool("sum", powers, window, geometry.strides, geometry.dilations, geometry.pads)
+    norm = total if p == 1 else nn.elementwise("sqrt", total) if p == 2 else nn.elementwise("pow", total, 1 / p)
+    return nn.cast(norm, x.dtype)
+
+
+@converts("MaxUnpool")
+def max_unpool(node: OnnxNode) -> Value:
+    x, target = node.input(0), node.optional(2)
+    indices = nn.conform(node.input(1), x.shape, "the values and the indices differ in shape")
+    if target is not None:
+        shape = node.dims(nn.conform(target, [x.rank], "output_shape needs one size for each axis"), "output_shape")
+    else:
+        geometry = read_geometry(node, x, node.attribute("kernel_shape"))
+        shape = list(x.shape[:2])
+        axes = zip(_space(x), geometry.window, geometry.strides, geometry.before, geometry.after, strict=True)
+        for size, window, stride, a, b in axes:
+            shape.append((size - 1) * stride + window - a - b)
+            nn.require_at_most(0, shape[-1], "the pads are larger than the output")
+    indices = nn.reshape(indices, [x.type.size])
+    nn.check(nn.reduce("min", indices >= 0, [0]), "an index is negative")
+    zeros = nn.broadcast(nn.constant(0, x.dtype), [dims.product(shape)])
+    return nn.reshape(nn.scatter(zeros, indices, nn.reshape(x, indices.shape)), shape)
+
+
+@converts("Col2Im")
+def col2im(node: OnnxNode) -> Value:
+    x, image, block = node.input(0), node.dims(node.input(1), "image_shape"), node.dims(node.input(2), "block_shape", 1)
+    count = len(image)
+    if x.rank != 3 or len(block) != count:
+        raise ModelError(f"it needs 3 dims, and as many sizes for the block as for the image (got {x.type})")
+    strides, dilations = (per_axis(node, name, count, 1) for name in ("strides", "dilations"))
+    pads = per_axis(node, "pads", 2 * count, 0)
+    padded = [pads[axis] + size + pads[count + axis] for axis, size in enumerate(image)]
+    places = nn.constant(0, I64)  # in the padded image, as [*block, *positions of the block]
+    for axis, size in enumerate(padded):
+        spare = size - (block[axis] - 1) * dilations[axis] - 1
+        nn.require_at_most(0, spare, "the block is larger than the padded image")
+        starts = counting(spare // strides[axis] + 1, count + axis, 2 * count) * strides[axis]
+        places = places * size + starts + counting(block[axis], axis, 2 * count) * dilations[axis]
+    batch, channels = x.shape[0], x.shape[1] // dims.product(block)
+    shape = (batch, channels * dims.product(block), dims.product(places.shape[count:]))
+    x = nn.conform(x, shape, "the input does not fit the blocks of the image")
+    columns = nn.transpose(nn.reshape(x, (batch * channels, places.type.size)), (1, 0))
+    columns = nn.cast(columns, compute_type(x.dtype))
+    zeros = nn.broadcast(nn.constant(0, columns.dtype), (dims.product(padded), batch * channels))
+    total = nn.scatter(zeros, nn.reshape(places, [places.type.size]), columns, "max" if x.dtype == BOOL else "add")
+    total = nn.reshape(nn.transpose(total, (1, 0)), (batch, channels, *padded))
+    return nn.cast(nn.strided_slice(total, (0, 0, *pads[:count]), (batch, channels, *image)), x.dtype)
 
 
 def _space(x: Value) -> Sequence[Dim]:
@@ -118,18 +196,13 @@ def _space(x: Value) -> Sequence[Dim]:
     return x.shape[2:]
 
 
-def _expect_floats(x: Value) -> None:
-    if not is_float(x.dtype):
-        raise ModelError(f"it needs floats (got {x.type})")
-
-
 def _indices_of_maxima(x: Value, y: Value, geometry: Geometry, column_major: bool) -> Value:
     """Where in the flattened `x` each window first has its maximum."""
     space = _space(x)
     rank = 2 + 2 * len(space)  # each space axis splits into the window's position and the place in it
     seen, inside, offset = x, nn.constant(True), nn.constant(0, I64)
     for axis, size in enumerate(space):
-        starts = _counting(y.shape[2 + axis], 0, 2) * geometry.strides[axis] - geometry.before[axis]
+        starts = counting(y.shape[2 + axis], 0, 2) * geometry.strides[axis] - geometry.before[axis]
         places = starts + nn.iota(geometry.window[axis]) * geometry.dilations[axis]
         seen = nn.gather(seen, nn.minimum(nn.maximum(places, 0), size - 1), 2 + 2 * axis)
         places = nn.reshape(places, (*places.shape, *[1] * (rank - 4 - 2 * axis)))
@@ -142,10 +215,5 @@ def _indices_of_maxima(x: Value, y: Value, geometry: Geometry, column_major: boo
         rest, first = first, nn.constant(0, I64)
         for size in reversed(space):
             rest, first = rest / size, first * size + nn.elementwise("rem", rest, size)
-    plane = _counting(x.shape[0], 0, x.rank) * x.shape[1] + _counting(x.shape[1], 1, x.rank)
+    plane = counting(x.shape[0], 0, x.rank) * x.shape[1] + counting(x.shape[1], 1, x.rank)
     return plane * dims.product(space) + first
-
-
-def _counting(length: Dim, axis: int, rank: int) -> Value:
-    """0, 1, 2, ... along one axis, with all others of size 1."""
-    return nn.reshape(nn.iota(length), nn.replaced([1] * rank, axis, length))
