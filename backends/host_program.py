@@ -28,6 +28,7 @@ class Port:
     default: Array | None = None
     default_offset: int = 0
     late_axes: int = 0
+    origin: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class HostProgram:
         """The buffer slot for each offset into the weights."""
         self.segments: defaultdict[int, dict[tuple[int, Dim], Integer]] = defaultdict(dict)
         """For each segment of the arena, the offset and size of the buffers in it, and that size's value."""
+        self.tenants: dict[Integer, str] = {}
+        """For each size of buffer in the arena, the first node that has one."""
         self._arena_buffers: dict[tuple[int, int], int] = {}
         self._buffers: dict[Value, int | Array] = {}  # A weight gets its slot and its place when it is first used.
         self._outputs: dict[int, Port] = {}
@@ -188,6 +191,7 @@ class HostProgram:
             raise ModelError(f"invalid IR: the size of {op.type} is not known when the arena is laid out")
         if size.early:
             self.segments[op.segment][op.offset, op.type.nbytes] = size
+            self.tenants.setdefault(size, self.code.where)
         else:
             self.segments[op.segment][op.offset, 0] = self.code.constant(0)
         if (op.segment, op.offset) not in self._arena_buffers:
@@ -228,7 +232,8 @@ class HostProgram:
         size, shape = code.size(op.type), [code.evaluate(dim) for dim in op.type.shape]
         late_axes = sum(1 << axis for axis, dim in enumerate(shape) if not dim.early)
         name = self._graph.output_names[op.index]
-        self._outputs[op.index] = Port(name, op.type, [code.slot(dim) for dim in shape], late_axes=late_axes)
+        slots = [code.slot(dim) for dim in shape]
+        self._outputs[op.index] = Port(name, op.type, slots, late_axes=late_axes, origin=code.where)
         self._write(f"TRY(tn_output(c, {op.index}, &{self._define(node.output)}, {size}));")
 
     def _launch(self, node: Node, op: exec.Launch) -> None:

@@ -43,6 +43,7 @@ def definitions(program: HostProgram, features: Sequence[str]) -> str:
 
     code = program.code
     weights = [row(slot, code.slot(code.constant(offset))) for offset, slot in program.weight_buffers.items()]
+    tenants = [row(code.slot(size), where) for size, where in program.tenants.items()]
     fields = {
         "weights_header": "weights_header",
         "weights_bytes": program.weights.size,
@@ -63,6 +64,9 @@ def definitions(program: HostProgram, features: Sequence[str]) -> str:
         "arguments": table("tn_slot", (", ".join(map(str, call.arguments)) for call in program.calls)),
         "origins": table(_STRING, (origin for call in program.calls for origin in call.origins)),
         "arena_bytes": program.arena_bytes,
+        "tenant_count": len(tenants),
+        "tenants": table("tn_tenant", tenants),
+        "output_origins": table(_STRING, (port.origin for port in program.outputs)),
         "prepare": program.prepare,
         "body": program.body,
     }

@@ -18,10 +18,14 @@ _T = TypeVar("_T")
 
 
 def choose_layouts(graph: Graph, options: Options) -> Changes:
-    restoring: set[Value] = set()  # only these transposes sink, so no two can push each other back and forth
+    nodes = list(graph.body.walk())
+    if not any(isinstance(node.op, nn.Windowed) for node in nodes):
+        return Changes()
+    # Only these transposes sink, so no two can push each other back and forth.
+    restoring = {v for node in nodes for v in node.outputs if v.rank > 2 and node.op == nn.Transpose(_first(v.rank))}
 
     def restore(x: Value) -> Value:
-        restoring.add(result := nn.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1))))
+        restoring.add(result := nn.transpose(x, _first(x.rank)))
         return result
 
     def channels_last(node: Node) -> Value | None:
@@ -52,6 +56,11 @@ def merge_transposes(node: Node) -> Value | None:
         case Node(nn.Transpose(outer), [Value(Node(nn.Transpose(inner), [x]))]):
             return nn.transpose(x, [inner[axis] for axis in outer])
     return None
+
+
+def _first(rank: int) -> tuple[int, ...]:
+    """The transpose from channels last to channels first."""
+    return (0, rank - 1, *range(1, rank - 1))
 
 
 def _last(items: Sequence[_T]) -> tuple[_T, ...]:
