@@ -60,13 +60,20 @@ class Context:
             self._describe(shapes)
 
         results: dict[str, Any] = {}
+        borrows = False
         for (info, tensor), shape in zip(self._outputs, self._output_shapes, strict=True):
-            results[info.name] = None if shape is None else _empty(info, shape)
-            arrays.append(results[info.name])
-            tensor.data = None if shape is None else address(arrays[-1])
+            # Without an array, the runtime finds the memory, or else says which node needed it.
+            array = results[info.name] = None if shape is None else _empty(info, shape)
+            arrays.append(array)
+            if array is not None:
+                tensor.data = address(array)
+                continue
+            tensor.data, borrows = None, True
+            if shape is not None:
+                self._input_shapes = None  # Borrowing changes the struct, so the next run describes it again.
         if self._library.run(*self._arguments):
             raise self._failure()
-        if None in self._output_shapes:
+        if borrows:
             self._copy_borrowed_outputs(results)
         return results
 
@@ -83,14 +90,18 @@ class Context:
         self._output_shapes = []
         for info, tensor in self._outputs:
             shape = tuple(tensor.shape[: tensor.rank])
+            tensor.flags = 0
             self._output_shapes.append(None if -1 in shape else shape)
             tensor.capacity = 0 if -1 in shape else math.prod(shape) * info.dtype.itemsize
         self._input_shapes = shapes
 
     def _copy_borrowed_outputs(self, results: dict[str, Any]) -> None:
-        for (info, tensor), shape in zip(self._outputs, self._output_shapes, strict=True):
-            if shape is None:
-                array = results[info.name] = _empty(info, tuple(tensor.shape[: tensor.rank]))
+        for (info, tensor), expected in zip(self._outputs, self._output_shapes, strict=True):
+            if expected is None or results[info.name] is None:
+                shape = tuple(tensor.shape[: tensor.rank])
+                array = results[info.name] = _empty(info, shape)
+                if array is None:
+                    raise InputError(f"not enough memory for output {info.name!r} of shape {list(shape)}")
                 ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
 
     def _failure(self) -> InputError:
@@ -122,11 +133,11 @@ def _is_plain(array: NDArray[Any]) -> bool:
     return flags.c_contiguous and flags.aligned
 
 
-def _empty(info: TensorInfo, shape: Shape) -> NDArray[Any]:
+def _empty(info: TensorInfo, shape: Shape) -> NDArray[Any] | None:
     try:
         return np.empty(shape, info.dtype)
-    except (MemoryError, ValueError) as error:
-        raise InputError(f"not enough memory for output {info.name!r} of shape {list(shape)}") from error
+    except (MemoryError, ValueError):
+        return None
 
 
 def _convert(value: Any, info: TensorInfo) -> NDArray[Any]:

@@ -60,6 +60,12 @@ typedef struct {
     tn_slot buffer, offset;
 } tn_placement;
 
+/* A node that keeps a result of d[bytes] bytes in the arena. */
+typedef struct {
+    tn_slot bytes;
+    const char *where;
+} tn_tenant;
+
 typedef struct {
     /* Calls the kernel on the slots `a`: its buffers, then its dims. On faults[i] it stores i + 1 in *fault. */
     void (*call)(void *const *b, const int64_t *d, const tn_slot *a, void *scratch, int32_t *fault, int64_t part,
@@ -90,6 +96,9 @@ typedef struct {
     const tn_slot *arguments;
     const char *const *origins;
     tn_slot arena_bytes;
+    uint32_t tenant_count;
+    const tn_tenant *tenants;          /* One for each distinct size, to say who is at fault when memory runs out. */
+    const char *const *output_origins; /* The source node of each output. */
     tn_function *prepare; /* All that depends only on the inputs' shapes. Skipped while those stay the same. */
     tn_function *body;
 } tn_program;

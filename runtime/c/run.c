@@ -97,10 +97,19 @@ tenon_status tn_expect(tenon_context *c, int32_t input, int32_t axis, int64_t si
                    port->info.name, &given, &port->info, port->info.dim_names[axis], size);
 }
 
+static const char *largest_tenant(const tenon_context *c) {
+    const tn_tenant *largest = NULL;
+    for (uint32_t i = 0; i < tn_model.tenant_count; i++) {
+        if (!largest || c->dims[tn_model.tenants[i].bytes] > c->dims[largest->bytes]) largest = &tn_model.tenants[i];
+    }
+    return largest ? largest->where : "the model";
+}
+
 static tenon_status place(tenon_context *c) {
     int64_t bytes = c->dims[tn_model.arena_bytes];
     if (!tn_region_reserve(&c->memory, &c->memory.arena, bytes)) {
-        return tn_fail(c, TENON_ERROR_MEMORY, "not enough memory: these inputs need an arena of %l bytes", bytes);
+        return tn_fail(c, TENON_ERROR_MEMORY, "%s: not enough memory: these inputs need an arena of %l bytes",
+                       largest_tenant(c), bytes);
     }
     for (uint32_t i = 0; i < tn_model.placement_count; i++) {
         tn_placement placement = tn_model.placements[i];
@@ -128,15 +137,20 @@ static tenon_status bind_input(tenon_context *c, const tn_port *port, const teno
     return TENON_OK;
 }
 
+static tenon_status no_room_for_output(tenon_context *c, int32_t index) {
+    const char *where = tn_model.output_origins ? tn_model.output_origins[index] : "the model";
+    return tn_fail(c, TENON_ERROR_MEMORY, "%s: not enough memory for output '%s' of shape %T", where,
+                   tn_model.outputs[index].info.name, &c->outputs[index]);
+}
+
 tenon_status tn_output(tenon_context *c, int32_t index, void **buffer, int64_t bytes) {
     const tn_port *port = &tn_model.outputs[index];
     tenon_tensor *output = &c->outputs[index];
     for (int32_t axis = 0; axis < output->rank; axis++) output->shape[axis] = c->dims[port->dims[axis]];
+    /* The caller may have been promised more memory than there is, and filling it would kill the process. */
+    if (bytes > c->memory.limit) return no_room_for_output(c, index);
     if (!output->data) {
-        if (!(output->data = tn_pool_take(&c->memory, bytes))) {
-            return tn_fail(c, TENON_ERROR_MEMORY, "not enough memory for output '%s' of shape %T", port->info.name,
-                           output);
-        }
+        if (!(output->data = tn_pool_take(&c->memory, bytes))) return no_room_for_output(c, index);
         output->capacity = (uint64_t)bytes;
         output->flags |= TENON_TENSOR_BORROWED;
     } else if (output->capacity < (uint64_t)bytes) {
