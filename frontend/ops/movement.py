@@ -5,9 +5,13 @@ from tenon.frontend.node import OnnxNode
 from tenon.frontend.ops.positions import counting, scalar
 from tenon.frontend.registry import converts
 from tenon.ir import dims, nn
+from tenon.ir.builder import Builder, current
 from tenon.ir.core import Value
-from tenon.ir.dims import MAX_DIM, Dim
+from tenon.ir.dims import MAX_DIM, Dim, Expr
 from tenon.ir.types import I64
+
+_LONGEST_SIZE = 400
+"""In characters. A longer expression gets a symbol of its own."""
 
 
 @converts("Transpose")
@@ -155,11 +159,33 @@ def slice_(node: OnnxNode) -> Value:
 def _first_and_count(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
     stride = dims.maximum(step, -step)
     nn.require_at_most(1, stride, "a step is 0")
+    # Writing `n + 1` for an `n` that cannot be 0 shows that a bound such as `n - 1` does not count from the end.
+    positive = [symbol for symbol in dims.symbols(size, start, end) if _is_positive(symbol, size)]
+    size, start, end, step = (dims.substitute(dim, {n: n + 1 for n in positive}) for dim in (size, start, end, step))
     backward = dims.less(step, 0)
     first = _position(start, size, 0, size - backward)
     stop = _position(end, size, -backward, size - backward)
     distance = dims.maximum((stop - first) * (1 - 2 * backward), 0)
-    return first, dims.ceildiv(distance, dims.maximum(stride, 1))
+    first, distance = (dims.substitute(dim, {n: n - 1 for n in positive}) for dim in (first, distance))
+    return first, _named(dims.ceildiv(distance, dims.maximum(stride, 1)))
+
+
+def _is_positive(symbol: Expr, size: Dim) -> bool:
+    """Whether a guard has ruled out 0, or 0 would make an existing axis negative."""
+    if symbol.symbol.low != 0:
+        return False
+    builder: Builder | None = current()
+    while builder is not None:
+        if nn.Guard("le", 0, symbol - 1, "") in builder.facts:
+            return True
+        builder = builder.parent
+    slope = dims.coefficient(size, symbol)
+    return slope is not None and dims.bounds(size - slope * symbol)[1] < 0
+
+
+def _named(size: Dim) -> Dim:
+    """Each slice repeats its input's size several times, so a chain of them would grow exponentially."""
+    return size if len(str(size)) <= _LONGEST_SIZE else nn.bind_dims(nn.dims_tensor(size))[0]
 
 
 def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:

@@ -29,10 +29,7 @@ def tf_idf_vectorizer(node: OnnxNode) -> Value:
     if mode == "IDF":
         counts = nn.minimum(counts, 1)
     if mode != "TF" and (weights := node.attribute("weights")):
-        # ONNX Runtime and ONNX's reference both take a weight to belong to a column of the output.
-        if len(weights) < width:
-            raise ModelError(f"it has {len(weights)} weights for {width} columns")
-        counts = counts * nn.constant(weights[:width], F32)
+        counts = counts * _column_weights(list(columns.values()), weights)
     return nn.reshape(counts, (*x.shape[:-1], width))
 
 
@@ -47,6 +44,16 @@ def _columns(node: OnnxNode) -> dict[tuple[int, ...], int]:
     if not 0 < len(set(grams)) == len(grams) == len(indexes) or min(indexes) < 0 or max(indexes) >= dims.MAX_DIM:
         raise ModelError("the pool needs distinct n-grams, with one valid entry of ngram_indexes for each")
     return dict(zip(grams, indexes, strict=True))
+
+
+def _column_weights(columns: list[int], weights: list[float]) -> Value:
+    """The weights are given in the order of the pool, not of the output."""
+    if len(weights) != len(columns):
+        raise ModelError(f"it has {len(weights)} weights for {len(columns)} n-grams")
+    if len(set(zip(columns, weights, strict=True))) != len(set(columns)):
+        raise UnsupportedError("n-grams that share a column must have the same weight")
+    zeros = nn.broadcast(nn.constant(0, F32), [max(columns) + 1])
+    return nn.scatter(zeros, nn.constant(columns, I64), nn.constant(weights, F32))
 
 
 def _count(node: OnnxNode, x: Value, columns: dict[tuple[int, ...], int], width: int) -> Value:

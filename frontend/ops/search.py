@@ -1,20 +1,32 @@
 """Ops that pick elements by their values."""
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 from tenon.errors import ModelError
 from tenon.frontend.node import OnnxNode
 from tenon.frontend.ops.positions import scalar
 from tenon.frontend.registry import converts
 from tenon.ir import dims, nn
+from tenon.ir.builder import Builder, current
 from tenon.ir.core import Value
 from tenon.ir.types import BOOL, I64
+
+_searched: WeakKeyDictionary[Builder, dict[Value, Value]] = WeakKeyDictionary()
+
+
+def _nonzero_places(x: Value) -> Value:
+    """Exporters search a mask again for each use. Sharing the result shows that all uses have the same length."""
+    found = _searched.setdefault(current(), {})
+    if x not in found:
+        found[x] = nn.nonzero(nn.reshape(nn.cast(x, BOOL), [x.type.size]))
+    return found[x]
 
 
 @converts("NonZero")
 def non_zero(node: OnnxNode) -> Value:
     x = node.input(0)
-    places = nn.nonzero(nn.reshape(nn.cast(x, BOOL), [x.type.size]))
+    places = _nonzero_places(x)
     if x.rank == 0:
         return nn.broadcast(nn.constant(0, I64), (0, *places.shape))
     rest, rows = nn.with_rank(places, 2), list[Value]()
@@ -32,7 +44,7 @@ def compress(node: OnnxNode) -> Value:
         raise ModelError(f"the condition must be a vector (got {condition.type})")
     if not node.has("axis"):
         x = nn.reshape(x, [x.type.size])
-    return nn.gather(x, nn.nonzero(condition), node.attribute("axis", 0))
+    return nn.gather(x, _nonzero_places(condition), node.attribute("axis", 0))
 
 
 @converts("TopK")
