@@ -30,11 +30,8 @@ def attention(node: OnnxNode) -> list[Value]:
         key, value = (swap_axes(_split_heads(x, node.attribute("kv_num_heads")), 1, 2) for x in (key, value))
     if past_key is not None and past_value is not None:
         key, value = nn.concat([past_key, key], 2), nn.concat([past_value, value], 2)
-    key = nn.conform(key, (query.shape[0], *key.shape[1:3], query.shape[3]), "K differs from Q in batch or head size")
-    value = nn.conform(value, (*key.shape[:3], value.shape[3]), "V differs from K in batch, heads or length")
 
-    scores = _grouped_matmul(wide_floats(query), swap_axes(wide_floats(key), 2, 3))
-    scores = scores * (node.attribute("scale") if node.has("scale") else _inverse_root(query.shape[3], scores.dtype))
+    scores = _scores(node, query, key)
     capped = scores
     if (cap := node.attribute("softcap")) > 0:
         capped = nn.elementwise("tanh", scores / cap) * cap
@@ -45,11 +42,41 @@ def attention(node: OnnxNode) -> list[Value]:
     if bias is not None and may_hide_all:
         weights = nn.select(nn.equal(nn.reduce("max", bias, [-1]), -np.inf), 0, weights)
 
-    y = _grouped_matmul(weights, nn.cast(wide_floats(value), weights.dtype))
+    y = _weighted_values(weights, key, value)
     if node.input(0).rank == 3:
         y = _join_heads(swap_axes(y, 1, 2))
     stage = (scores, capped, biased, weights)[node.choice("qk_matmul_output_mode", range(4))]
     return [nn.cast(y, query.dtype), key, value, nn.cast(stage, query.dtype)]
+
+
+@converts("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(node: OnnxNode) -> Value:
+    """Attention in which subgraphs may change the scores and the probabilities."""
+    query, key, value = node.inputs
+    if not query.rank == key.rank == value.rank == 4:
+        raise ModelError(f"Q, K and V must have 4 dims (got {query.type}, {key.type} and {value.type})")
+
+    def modified(name: str, x: Value) -> Value:
+        results = node.subgraph(name, [x]) if node.has(name) else [x]
+        if len(results) != 1 or not isinstance(results[0], Value) or results[0].dtype != x.dtype:
+            raise ModelError(f"{name} must give one tensor of {x.dtype}")
+        return nn.conform(results[0], x.shape, f"{name} must keep the shape")
+
+    scores = _scores(node, query, key)
+    precision = to_dtype(node.attribute("softmax_precision")) if node.has("softmax_precision") else scores.dtype
+    weights = modified("prob_mod", nn.softmax(modified("score_mod", nn.cast(scores, precision))))
+    return nn.cast(_weighted_values(nn.cast(weights, scores.dtype), key, value), query.dtype)
+
+
+def _scores(node: OnnxNode, query: Value, key: Value) -> Value:
+    key = nn.conform(key, (query.shape[0], *key.shape[1:3], query.shape[3]), "K differs from Q in batch or head size")
+    products = _grouped_matmul(wide_floats(query), swap_axes(wide_floats(key), 2, 3))
+    return products * (node.attribute("scale") if node.has("scale") else _inverse_root(key.shape[3], products.dtype))
+
+
+def _weighted_values(weights: Value, key: Value, value: Value) -> Value:
+    value = nn.conform(value, (*key.shape[:3], value.shape[3]), "V differs from K in batch, heads or length")
+    return _grouped_matmul(weights, nn.cast(wide_floats(value), weights.dtype))
 
 
 def _bias(node: OnnxNode, scores: Value, past: Dim) -> tuple[Value | None, bool]:
@@ -149,7 +176,8 @@ def _recurrent_heads(node: OnnxNode) -> tuple[Value, Value, Value]:
         _split_heads(wide_floats(node.input(position)), heads)
         for position, heads in enumerate((query_heads, key_heads, value_heads))
     )
-    if query_heads % key_heads or value_heads % key_heads or (node.attribute("v_num_heads") and query_heads > key_heads):
+    groups_both = node.attribute("v_num_heads") and query_heads > key_heads
+    if query_heads % key_heads or value_heads % key_heads or groups_both:
         raise ModelError(f"{query_heads} query, {key_heads} key and {value_heads} value heads cannot be grouped")
     key = nn.conform(key, (*query.shape[:2], key_heads, query.shape[3]), "the keys do not fit the queries")
     value = nn.conform(value, (*query.shape[:2], *value.shape[2:]), "the values do not fit the queries")
@@ -191,7 +219,7 @@ def rotary_embedding(node: OnnxNode) -> Value:
 
 def _split_heads(x: Value, heads: Dim | None) -> Value:
     if x.rank != 3 or heads is None or dims.bounds(heads)[0] < 1:
-        raise ModelError(f"it needs [batch, tokens, heads * width] and a positive count of heads (got {x.type}, {heads})")
+        raise ModelError(f"it needs [batch, tokens, heads * width] and one head or more (got {x.type}, {heads})")
     width = x.shape[2] // heads
     nn.require_equal(heads * width, x.shape[2], f"the last axis cannot be split into {heads} heads")
     return nn.reshape(x, (*x.shape[:2], heads, width))

@@ -47,7 +47,8 @@ def grouped_matmul(node: OnnxNode) -> Value:
     """One product for each group in use, of the rows that chose it."""
     x, weights, choices, bias = node.input(0), node.input(1), node.input(2), node.optional(3)
     if (x.rank, weights.rank, choices.rank) != (2, 3, 2) or not is_integer(choices.dtype):
-        raise ModelError(f"it needs [M, K], [G, K, N] and integers [M, S] (got {x.type}, {weights.type}, {choices.type})")
+        given = f"{x.type}, {weights.type} and {choices.type}"
+        raise ModelError(f"it needs [M, K], [G, K, N] and integers [M, S] (got {given})")
     tokens = nn.require_equal(x.shape[0], choices.shape[0], "it needs one row of indices for each row of the input")
     groups, columns = weights.shape[0], weights.shape[1 if node.attribute("transB") else 2]
     if bias is not None:
