@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from tenon.errors import ModelError, UnsupportedError
+from tenon.frontend.external_data import read_external
 from tenon.ir.types import DTYPE_NAMES, MAX_RANK, Array, DType
 
 _DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPE_NAMES}
@@ -34,7 +33,7 @@ def to_array(tensor: onnx.TensorProto | onnx.SparseTensorProto, model_path: Path
             return _densify(tensor, model_path)
         dtype = to_dtype(tensor.data_type)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            return _read_external(tensor, dtype, model_path)
+            return read_external(tensor, dtype, model_path)
         return numpy_helper.to_array(tensor)
     except (ValueError, IndexError, OverflowError):
         raise ModelError(f"a tensor's data does not fit its shape {list(tensor.dims)}") from None
@@ -50,30 +49,3 @@ def _densify(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:
     else:
         dense[tuple(indices.T)] = values
     return dense
-
-
-def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = _external_path(entries.get("location", ""), model_path)
-    count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
-    length = count * dtype.itemsize
-    try:
-        if offset < 0 or int(entries.get("length", length)) != length or offset + length > path.stat().st_size:
-            raise ModelError(f"the external data {path} is truncated, or belongs to another model")
-        array = np.fromfile(path, dtype, count, offset=offset).reshape(tuple(tensor.dims))
-    except OSError as error:
-        raise ModelError(f"cannot read the external data {path}: {error.strerror}") from None
-    return array if sys.byteorder == "little" else array.byteswap()
-
-
-def _external_path(location: str, model_path: Path | None) -> Path:
-    if model_path is None:
-        raise ModelError(f"the data is in the external file {location!r}, so give the model by its path")
-    path = model_path.parent / location
-    # A download cache links both the model and its data into one folder of blobs.
-    folders = (model_path.parent.resolve(), model_path.resolve().parent)
-    if not any(path.resolve().is_relative_to(folder) for folder in folders):
-        raise ModelError(f"the external data {location!r} lies outside the model's folder")
-    if not path.is_file():
-        raise ModelError(f"the external data {path} is missing")
-    return path
