@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,21 +12,24 @@ import onnx
 
 import tenon.frontend.ops  # noqa: F401  (fills the registry)
 from tenon.errors import ModelError, TenonError, UnsupportedError
-from tenon.frontend import functions
+from tenon.frontend import branching, functions
 from tenon.frontend.inputs import Constants, Shapes, check_option, declare_input, dim_names
 from tenon.frontend.loader import LoadedModel, ModelSource, load_model
 from tenon.frontend.node import NeedsConstantsError, OnnxNode
 from tenon.frontend.registry import CONVERTERS, Results
-from tenon.frontend.scope import Imported, Scope, flatten, unflatten
-from tenon.frontend.survey import MAX_NESTING, TOO_DEEP, survey
+from tenon.frontend.scope import Boundary, Imported, MalformedError, Scope, flatten, unflatten
+from tenon.frontend.survey import survey
 from tenon.frontend.tensors import to_array
-from tenon.frontend.topology import as_text, in_dependency_order, node_name
+from tenon.frontend.topology import MAX_NESTING, TOO_DEEP, as_text, in_dependency_order, node_name
 from tenon.ir import nn
 from tenon.ir.builder import GraphBuilder, source
 from tenon.ir.core import Graph, Value
 from tenon.ir.types import Array
 
 _FIRST_IR_WITH_DEFAULTS = 4
+_FREE_STEPS = 10_000
+_STEPS_PER_NODE = 16
+"""A node is built again for each rank that it may meet and whenever its loop's types widen, so work needs a bound."""
 
 
 def import_onnx(model: ModelSource, shapes: Shapes | None = None, constants: Constants | None = None) -> Graph:
@@ -38,6 +42,7 @@ class Importer:
     def __init__(self, model: LoadedModel) -> None:
         self.model = model
         self.functions = functions.local_functions(model.proto)
+        self._steps_left = 0
 
     def model_graph(self, shapes: Shapes, constants: Constants) -> Graph:
         proto = self.model.proto
@@ -45,13 +50,14 @@ class Importer:
         input_names = [info.name for info in proto.graph.input]
         check_option("shapes", shapes, input_names)
         check_option("constants", constants, input_names)
-        survey(proto.graph.node, opsets, self.functions)
+        size = survey(proto.graph.node, opsets, self.functions)
 
         arrays = self._initializers(proto.graph)
         defaults = {name: arrays[name] for name in input_names if name in arrays}
         fixed = dict(constants)
         frozen = set(defaults) if proto.ir_version < _FIRST_IR_WITH_DEFAULTS else set()
         while True:
+            self._steps_left = _FREE_STEPS + _STEPS_PER_NODE * size
             try:
                 return self._build(Scope(opsets), arrays, frozen - set(fixed), shapes, fixed)
             except NeedsConstantsError as error:
@@ -61,12 +67,11 @@ class Importer:
                     raise
                 frozen |= needed
 
-    def subgraph(self, graph: onnx.GraphProto, outer: Scope, args: Sequence[Imported]) -> list[Imported]:
-        """Builds a graph attribute in the current block, and returns its outputs."""
+    def subgraph(self, graph: onnx.GraphProto, scope: Scope, args: Sequence[Imported]) -> list[Imported]:
+        """Builds a graph attribute in the current block and in a scope of its own, and returns its outputs."""
         arrays = self._initializers(graph)
         if len(args) > len(graph.input) or any(info.name not in arrays for info in graph.input[len(args) :]):
-            raise ModelError(f"its subgraph takes {len(graph.input)} inputs, but is given {len(args)}")
-        scope = outer.child()
+            raise MalformedError(f"its subgraph takes {len(graph.input)} inputs, but is given {len(args)}")
         for info, arg in zip(graph.input, args, strict=False):
             scope.define(info.name, arg)
         _define_constants(scope, arrays)
@@ -75,8 +80,6 @@ class Importer:
 
     def nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
         """Builds the nodes in the current block, and defines their outputs in the scope."""
-        if scope.depth > MAX_NESTING:
-            raise UnsupportedError(TOO_DEEP)
         for proto in in_dependency_order(nodes):
             if scope.standard:
                 with _speaking_of(f"{proto.op_type} in its definition"):
@@ -99,19 +102,20 @@ class Importer:
         attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *proto.attribute)}
         args = [outer.operand(name) for name in proto.input]
         scope = replace(outer.child(), prefix=f"{outer.prefix}{node_name(proto)}/")
+        boundary = Boundary()
         results: list[Imported] = []
 
         def body() -> list[Value]:
             results.extend(value for value in self._function(function, args, attributes, scope) if value is not None)
             return flatten(results)
 
-        return unflatten(results, iter(nn.call(functions.function_name(key), body)))
+        return unflatten(results, iter(nn.call(functions.function_name(key), body)), boundary)
 
     def _function(
         self, body: onnx.FunctionProto, args: Sequence[Imported | None], attributes: functions.Attributes, outer: Scope
     ) -> list[Imported | None]:
         if len(args) > len(body.input):
-            raise ModelError(f"it has {len(args)} inputs, but its function takes at most {len(body.input)}")
+            raise MalformedError(f"it has {len(args)} inputs, but its function takes at most {len(body.input)}")
         scope = replace(outer, opsets={**outer.opsets, **functions.opsets_of(body)}, values=ChainMap())
         for position, name in enumerate(body.input):
             scope.define(name, args[position] if position < len(args) else None)
@@ -119,21 +123,41 @@ class Importer:
         # ONNX's definitions do not compute the optional outputs that a node leaves out.
         return [scope.lookup(name) if name in scope.values or not scope.standard else None for name in body.output]
 
-    def _convert(self, proto: onnx.NodeProto, scope: Scope) -> Results:
-        if not scope.standard and functions.callee(proto) in self.functions:
-            return self._call(proto, scope)
-        node = OnnxNode(proto, scope, self)
-        return CONVERTERS.get((node.domain, proto.op_type), self.expand)(node)
-
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> None:
+        for name, result in zip(filter(None, proto.output), self._named_results(proto, scope), strict=True):
+            scope.define(name, result)
+
+    def _named_results(self, proto: onnx.NodeProto, scope: Scope) -> list[Imported]:
         returned = self._convert(proto, scope)
         results = returned if isinstance(returned, Sequence) else [returned]
+        named = []
         for position, name in enumerate(proto.output):
             result = results[position] if position < len(results) else None
             if name and result is None:
-                raise ModelError(f"it has no output {position} to give the name {name!r}")
+                raise MalformedError(f"it has no output {position} to give the name {name!r}")
             if name and result is not None:
-                scope.define(name, result)
+                named.append(result)
+        return named
+
+    def _convert(self, proto: onnx.NodeProto, scope: Scope) -> Results:
+        self._spend_step(scope)
+        if not scope.standard and functions.callee(proto) in self.functions:
+            return self._call(proto, scope)
+        operands = [branching.narrowed(scope.operand(name), scope) for name in proto.input]
+        either = next((operand for operand in operands if isinstance(operand, branching.Either)), None)
+        if either is not None:
+            build = functools.partial(self._named_results, proto)
+            results = iter(branching.branch(either.condition, scope, build, build, apart=True))
+            return [next(results) if name else None for name in proto.output]
+        node = OnnxNode(proto, operands, scope, self)
+        return CONVERTERS.get((node.domain, proto.op_type), self.expand)(node)
+
+    def _spend_step(self, scope: Scope) -> None:
+        if scope.depth > MAX_NESTING:
+            raise UnsupportedError(TOO_DEEP)
+        self._steps_left -= 0 if scope.standard else 1
+        if self._steps_left < 0:
+            raise UnsupportedError("the control flow allows too many combinations of shapes; fix dims with `shapes=`")
 
     def _build(
         self, scope: Scope, arrays: dict[str, Array], frozen: set[str], shapes: Shapes, constants: Constants
@@ -148,9 +172,11 @@ class Importer:
                         scope.define(info.name, value)
             _define_constants(scope, arrays)
             self.nodes(graph.node, scope)
-            for name in dict.fromkeys(info.name for info in graph.output):
-                with _speaking_of(f"output {name!r}"):
-                    result = scope.lookup(name)
+            for name, info in {info.name: info for info in graph.output}.items():
+                with _speaking_of(f"output {name!r}"), source(as_text(name)):
+                    declared = info.type.tensor_type
+                    rank = len(declared.shape.dim) if declared.HasField("shape") else None
+                    result = branching.united(scope.lookup(name), scope, rank)
                     if not isinstance(result, Value):
                         raise UnsupportedError("only tensors can be outputs")
                     builder.output(as_text(name), result)

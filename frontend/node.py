@@ -10,7 +10,8 @@ import onnx
 
 from tenon.errors import ModelError, UnsupportedError
 from tenon.frontend.registry import canonical_domain, find_schema
-from tenon.frontend.scope import Imported, Scope
+from tenon.frontend.schema_checks import check_dtypes, check_node
+from tenon.frontend.scope import Imported, MalformedError, Scope
 from tenon.frontend.tensors import to_array
 from tenon.ir import dims, nn
 from tenon.ir.builder import GraphBuilder, current
@@ -34,23 +35,26 @@ class NeedsConstantsError(UnsupportedError):
 class OnnxNode:
     """Checked against the op's schema on creation, so a converter can rely on what that requires."""
 
-    def __init__(self, proto: onnx.NodeProto, scope: Scope, importer: Importer) -> None:
+    def __init__(
+        self, proto: onnx.NodeProto, operands: Sequence[Imported | None], scope: Scope, importer: Importer
+    ) -> None:
         self.proto = proto
         self.scope = scope
         self.importer = importer
         self.op_type: str = proto.op_type
         self.domain = canonical_domain(proto.domain)
         if self.domain not in scope.opsets:
-            raise ModelError(f"the model imports no opset for the domain {self.domain or 'ai.onnx'!r}")
+            raise MalformedError(f"the model imports no opset for the domain {self.domain or 'ai.onnx'!r}")
         self.opset = scope.opsets[self.domain]
         self.schema = find_schema(self.domain, self.op_type, self.opset)
-        self.operands = [scope.operand(name) for name in proto.input]
+        self.operands = list(operands)
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         if self.schema is not None:
-            self._check_arity(self.schema)
-            self._check_attributes(self.schema)
+            check_node(proto, self.schema, self.opset)
+            if not scope.standard:
+                check_dtypes(self.operands, self.schema)
         elif not self.domain:
-            raise ModelError(f"the op does not exist in opset {self.opset}")
+            raise MalformedError(f"the op does not exist in opset {self.opset}")
 
     @property
     def inputs(self) -> list[Value]:
@@ -93,9 +97,9 @@ class OnnxNode:
             raise ModelError(f"{name} is {value!r}, but must be one of {list(allowed)}")
         return value
 
-    def subgraph(self, name: str, args: Sequence[Imported] = ()) -> list[Imported]:
-        """Builds a graph attribute in the current block. It may be built more than once."""
-        return self.importer.subgraph(self.attribute(name), self.scope, args)
+    def subgraph(self, name: str, args: Sequence[Imported] = (), scope: Scope | None = None) -> list[Imported]:
+        """Builds a graph attribute in the current block, in a new scope unless one is given. May be repeated."""
+        return self.importer.subgraph(self.attribute(name), scope or self.scope.child(), args)
 
     def array(self, value: Value, what: str) -> Array:
         """The numbers of a value that must be known while compiling. `what` is its name in the error."""
@@ -171,27 +175,6 @@ class OnnxNode:
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             return to_array(value, self.importer.model.path)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-    def _check_arity(self, schema: onnx.defs.OpSchema) -> None:
-        for what, count, least, most in (
-            ("input", len(self.proto.input), schema.min_input, schema.max_input),
-            ("output", len(self.proto.output), schema.min_output, schema.max_output),
-        ):
-            if not least <= count <= most:
-                limit = f"at least {least}" if count < least else f"at most {most}"
-                raise ModelError(f"it has {count} {what}(s), but needs {limit} in opset {self.opset}")
-
-    def _check_attributes(self, schema: onnx.defs.OpSchema) -> None:
-        declared = schema.attributes
-        for name, proto in self._attributes.items():
-            if name not in declared:
-                raise ModelError(f"it has no attribute {name!r} in opset {self.opset}")
-            wanted: Any = declared[name].type
-            if proto.type != wanted.value or proto.ref_attr_name:
-                raise ModelError(f"the attribute {name!r} must be of type {wanted.name.lower()}")
-        for name, attribute in declared.items():
-            if attribute.required and name not in self._attributes:
-                raise ModelError(f"the attribute {name!r} is missing")
 
 
 def _known(value: Value) -> Array | None:

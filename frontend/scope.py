@@ -8,8 +8,29 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tenon.errors import ModelError
+from tenon.ir import dims
+from tenon.ir.builder import current, resolve
 from tenon.ir.core import Value
-from tenon.ir.dims import Expr
+from tenon.ir.dims import Dim, Expr
+
+PartialShape: TypeAlias = tuple[Dim | None, ...]
+
+
+class MalformedError(ModelError):
+    """A fault in the model that does not depend on shapes, so it counts even in a branch that is never taken."""
+
+
+class Boundary:
+    """Made before a region is built, it tells the symbols that exist outside the region from those made in it."""
+
+    def __init__(self) -> None:
+        self._serials = current().root.serials.copy()
+
+    def sees(self, dim: Dim) -> bool:
+        return all(each.symbol.serial < self._serials[each.symbol.name] for each in dims.symbols(dim))
+
+    def visible(self, shape: Sequence[Dim | None]) -> PartialShape:
+        return tuple(resolve(dim) if dim is not None and self.sees(dim) else None for dim in shape)
 
 
 class Aggregate:
@@ -19,8 +40,8 @@ class Aggregate:
         """The tensors that hold it, which are what crosses the boundary of a region."""
         raise NotImplementedError
 
-    def rebuilt(self, tensors: Iterator[Value]) -> Aggregate:
-        """A value of the same form, held by the next of these tensors."""
+    def rebuilt(self, tensors: Iterator[Value], boundary: Boundary) -> Aggregate:
+        """A value of the same form, held by the next of these tensors, as it is seen from outside the boundary."""
         raise NotImplementedError
 
 
@@ -31,8 +52,8 @@ def flatten(values: Sequence[Imported]) -> list[Value]:
     return [tensor for value in values for tensor in ([value] if isinstance(value, Value) else value.tensors())]
 
 
-def unflatten(forms: Sequence[Imported], tensors: Iterator[Value]) -> list[Imported]:
-    return [next(tensors) if isinstance(form, Value) else form.rebuilt(tensors) for form in forms]
+def unflatten(forms: Sequence[Imported], tensors: Iterator[Value], boundary: Boundary) -> list[Imported]:
+    return [next(tensors) if isinstance(form, Value) else form.rebuilt(tensors, boundary) for form in forms]
 
 
 @dataclass
@@ -44,6 +65,8 @@ class Scope:
     """None stands for a function's parameter that the call leaves out."""
     bound: ChainMap[tuple[Value, int, int], list[Expr]] = field(default_factory=ChainMap)
     """The symbols given to a tensor's elements within some bounds, so that all its uses share them."""
+    settled: ChainMap[Value, bool] = field(default_factory=ChainMap)
+    """The conditions whose outcome is certain here, thanks to an enclosing branch or an earlier check."""
     depth: int = 0
     prefix: str = ""
     """Goes before the names of nodes, to say which call of a function they belong to."""
@@ -51,21 +74,22 @@ class Scope:
     """Whether the nodes are ONNX's definition of an op, whose names mean nothing to the user."""
 
     def child(self) -> Scope:
-        return replace(self, values=self.values.new_child(), bound=self.bound.new_child(), depth=self.depth + 1)
+        values, bound, settled = self.values.new_child(), self.bound.new_child(), self.settled.new_child()
+        return replace(self, values=values, bound=bound, settled=settled, depth=self.depth + 1)
 
     def define(self, name: str, value: Imported | None) -> None:
         if name in self.values.maps[0]:
-            raise ModelError(f"{name!r} is defined twice")
+            raise MalformedError(f"{name!r} is defined twice")
         self.values[name] = value
 
     def operand(self, name: str) -> Imported | None:
         """None for an optional input that is left out."""
         if name and name not in self.values:
-            raise ModelError(f"{name!r} is not an input, an initializer or the output of any node")
+            raise MalformedError(f"{name!r} is not an input, an initializer or the output of any node")
         return self.values[name] if name else None
 
     def lookup(self, name: str) -> Imported:
         value = self.operand(name)
         if value is None:
-            raise ModelError(f"{name!r} is needed, but is left out")
+            raise MalformedError(f"{name!r} is needed, but is left out")
         return value

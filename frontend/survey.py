@@ -10,21 +10,18 @@ import onnx
 from tenon.errors import ModelError, UnsupportedError
 from tenon.frontend.functions import FunctionKey, callee, fixed_body, function_name, has_standard_body, opsets_of
 from tenon.frontend.registry import CONVERTERS, DEFAULT_DOMAIN, canonical_domain, find_schema, opset_problem
-from tenon.frontend.topology import all_nodes, as_text, node_name
+from tenon.frontend.topology import MAX_NESTING, TOO_DEEP, all_nodes, as_text, node_name
 
-MAX_NESTING = 32
-"""How deep subgraphs and function calls may lie inside one another."""
 MAX_NODES = 1_000_000
 """How many nodes a model may have, with a function's counted again at each call."""
-TOO_DEEP = f"subgraphs and function calls are nested more than {MAX_NESTING} deep, which is the limit"
 
 _NODES_LISTED = 3
 
 
 def survey(
     nodes: Sequence[onnx.NodeProto], opsets: Mapping[str, int], functions: Mapping[FunctionKey, onnx.FunctionProto]
-) -> None:
-    """Raises if the nodes, their subgraphs or the functions that they call cannot be imported."""
+) -> int:
+    """Counts the nodes, with those in subgraphs and called functions. Raises if any cannot be imported."""
     found = _Survey(functions)
     size = found.visit(nodes, opsets, ())
     lines = []
@@ -35,6 +32,7 @@ def survey(
         raise UnsupportedError(f"the model uses ops that are not supported:{''.join(lines)}")
     if size > MAX_NODES:
         raise UnsupportedError(f"the model has {size} nodes with its calls expanded, and the limit is {MAX_NODES}")
+    return size
 
 
 class _Survey:

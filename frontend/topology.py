@@ -6,7 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 
-from tenon.errors import ModelError
+from tenon.errors import UnsupportedError
+from tenon.frontend.scope import MalformedError
+
+MAX_NESTING = 24
+"""How deep subgraphs and function calls may lie inside one another."""
+TOO_DEEP = f"subgraphs and function calls are nested more than {MAX_NESTING} deep, which is the limit"
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -26,12 +31,14 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from attribute.graphs
 
 
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Each node, followed by those in its subgraphs. Protobuf limits how deep these nest."""
+def all_nodes(nodes: Iterable[onnx.NodeProto], depth: int = 0) -> Iterator[onnx.NodeProto]:
+    """Each node, followed by those in its subgraphs."""
+    if depth > MAX_NESTING:
+        raise UnsupportedError(TOO_DEEP)
     for node in nodes:
         yield node
         for graph in subgraphs(node):
-            yield from all_nodes(graph.node)
+            yield from all_nodes(graph.node, depth + 1)
 
 
 def used_names(node: onnx.NodeProto) -> list[str]:
@@ -62,6 +69,7 @@ def in_dependency_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]
         for name in reversed(used_names(nodes[position])):
             if name in producers and producers[name] not in placed:
                 if producers[name] in entered:
-                    raise ModelError(f"the graph has a cycle through node {node_name(nodes[position])!r} and {name!r}")
+                    culprit = node_name(nodes[position])
+                    raise MalformedError(f"the graph has a cycle through node {culprit!r} and {name!r}")
                 stack.append(producers[name])
     return list(placed.values())

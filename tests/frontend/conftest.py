@@ -1,8 +1,11 @@
+import os
+
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
 
+import tenon
 from tenon.frontend import import_onnx
 from tenon.ir.interpreter import interpret
 from tenon.ir.verifier import verify
@@ -28,6 +31,33 @@ def run():
         return list(interpret(graph, feeds).values())
 
     return imported_and_run
+
+
+@pytest.fixture
+def matches():
+    """Checks a whole model against ONNX Runtime on each set of feeds, and returns its graph.
+
+    Setting TENON_TEST_COMPILED compiles every such model as well as interpreting it.
+    """
+    import onnxruntime
+
+    def check(proto, *feeds, compiled=False):
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 3, 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        reference = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+        graph = import_onnx(proto)
+        verify(graph)
+        module = tenon.compile(proto) if compiled or os.environ.get("TENON_TEST_COMPILED") else None
+        for given in feeds:
+            arrays = {name: np.asarray(value) for name, value in given.items()}
+            expected = reference.run(None, arrays)
+            for results in [interpret(graph, arrays), *([module.run(arrays)] if module else [])]:
+                for actual, wanted in zip(results.values(), expected, strict=True):
+                    np.testing.assert_allclose(actual, wanted, 1e-4, 1e-4, strict=True)
+        return graph
+
+    return check
 
 
 @pytest.fixture

@@ -1,14 +1,15 @@
 """Graph structure, options and error messages."""
 
 import random
+import time
 
 import numpy as np
 import onnx
 import pytest
 
+import tenon
 from tenon.errors import InputError, ModelError, TenonError, UnsupportedError
 from tenon.frontend import NeedsConstantsError, import_onnx
-from tenon.frontend.registry import CONVERTERS
 from tenon.ir import nn
 from tenon.ir.verifier import verify
 
@@ -43,6 +44,40 @@ def test_nodes_keep_their_names_or_take_their_outputs(model):
 def test_a_long_unsorted_chain(model, run):
     proto = model("(float[3] v0) => (v3001) {" + " ".join(f"v{i + 1} = Neg(v{i})" for i in range(3000, -1, -1)) + "}")
     assert run(proto, {"v0": X})[0].tolist() == [-1, 2, -3]
+
+
+@pytest.mark.full
+def test_import_time_is_linear(model):
+    def seconds(count):
+        ops = ["Relu(v{})", "Add(v{}, w)", "Reshape(v{}, shape)", "Softsign(v{})"]
+        nodes = " ".join(f"v{i + 1} = {ops[i % 4].format(i)}" for i in range(count))
+        proto = model(f"(float[n,3] v0, float[3] w) => (v{count}) {{ shape = Shape(v0) {nodes} }}")
+        start = time.process_time()
+        import_onnx(proto)
+        return time.process_time() - start
+
+    assert seconds(20_000) < 20 * min(seconds(2_000) for _ in range(3))
+
+
+def test_unused_opset_imports_do_not_matter(model, run):
+    proto = model("(float[3] x) => (y) { y = Neg(x) }")
+    proto.opset_import[0].domain = "ai.onnx"
+    proto.opset_import.extend(onnx.helper.make_opsetid(domain, 999) for domain in ("com.microsoft", "ai.onnx.ml"))
+    assert run(proto, {"x": X})[0].tolist() == [-1, 2, -3]
+
+
+def test_one_dim_name_for_unequal_sizes(model, run):
+    proto = model("(float[n] a, float[n] b) => (y) { y = Concat<axis = 0>(a, b) }")
+    assert run(proto, {"a": X, "b": X[:1]})[0].tolist() == [1, -2, 3, 1]
+
+
+def test_any_characters_in_names(model):
+    proto = model("(float[n] x) => (y) { y = Neg(x) }")
+    odd = '*/ "é\\\n%s/../\0'
+    proto.graph.input[0].name = proto.graph.node[0].input[0] = odd
+    proto.graph.output[0].name = proto.graph.node[0].output[0] = proto.graph.node[0].name = odd[::-1]
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = odd
+    assert tenon.compile(proto).run({odd: X})[odd[::-1]].tolist() == [-1, 2, -3]
 
 
 def test_only_the_inputs_annotations_are_trusted(model, run):
@@ -137,7 +172,10 @@ def test_bad_options(model, options, problem):
         ("y = Concat<axis = 2>(x, x)", "axis 2 is out of range"),
         ("y = Neg<axis = 1>(x)", "no attribute 'axis'"),
         ("y = Gelu(x)", "does not exist in opset 18"),
-        ("y = Reshape(x, z)", "must be integers"),
+        ("y = Reshape(x, z)", r"input 1 \(shape\) is float32\[4\], but the op needs a tensor of integers"),
+        ("y = Not(x)", "needs a tensor of bools"),
+        ("i = Cast<to = 7>(x)  y = Sqrt(i)", "needs a tensor of floats"),
+        ("i = Cast<to = 11>(x)  y = Max(x, x, i)", "must have the same dtype"),
         ("y = Cast<to = 99>(x)", "not an ONNX element type"),
     ],
 )
@@ -162,11 +200,7 @@ def test_an_opset_whose_meaning_is_unknown_is_refused(model, opset):
         import_onnx(model("(float[3] x) => (y) { y = Add(x, x) }", opset))
 
 
-def test_subgraphs_capture_outer_values_and_hide_their_own(model, run, monkeypatch):
-    def convert(node):
-        return nn.cond(node.input(0), lambda: node.subgraph("then_branch"), lambda: node.subgraph("else_branch"))
-
-    monkeypatch.setitem(CONVERTERS, ("", "If"), convert)
+def test_subgraphs_capture_outer_values_and_hide_their_own(model, run):
     text = """(float[3] x, bool c) => (y) {
         y = If<then_branch = a () => (t) <float x = {2}> { t = Mul(later, x) }, else_branch = b () => (later) {}>(c)
         later = Neg(x) }"""
