@@ -45,7 +45,7 @@ def data(*shape):
 def test_every_op_on_every_kind_of_sequence(model, matches, source, shape):
     head = f"(float[{shape}] x, int64 p, int64 q) => (length, at, end, inserted, erased, popped)"
     feeds = [{"x": data(2, 5), "p": p, "q": q} for p, q in [(2, 0), (2, -1), (3, 1), (3, -3)]]
-    matches(model(f"{head} {NUMBERS} {{ {SOURCES[source]} {USES} }}"), *feeds, compiled=source == "ragged")
+    matches(model(f"{head} {NUMBERS} {{ {SOURCES[source]} {USES} }}"), *feeds)
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
