@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tenon.errors import ModelError
@@ -14,7 +14,9 @@ from tenon.frontend.tensors import to_dtype
 from tenon.ir import dims, nn
 from tenon.ir.core import Value
 from tenon.ir.dims import Dim
-from tenon.ir.types import F32, F64, I32, I64, U64, DType, compute_type, is_float
+from tenon.ir.types import BF16, F16, F32, F64, I32, I64, U64, DType, compute_type, is_float
+
+_DIGITS = {BF16: 8, F16: 11, F32: 24, F64: 53}
 
 
 def _mix(bits: Value) -> Value:
@@ -34,14 +36,14 @@ def _random_bits(node: OnnxNode, shape: Sequence[Dim]) -> Value:
 
 def _fraction(bits: Value, dtype: DType) -> Value:
     """A number in [0, 1) from the highest bits, as many as `dtype` holds exactly. It is fp32 or wider."""
-    digits = int(ml_dtypes.finfo(dtype).nmant) + 1
+    digits = _DIGITS[dtype]
     whole = nn.cast(bits >> (64 - digits), I64 if dtype == F64 else I32)
     return nn.cast(whole, compute_type(dtype)) * 2.0**-digits
 
 
 def _shape_and_dtype(node: OnnxNode) -> tuple[Sequence[Dim], DType]:
     like = node.optional(0)
-    shape = node.attribute("shape") if like is None else like.shape
+    shape: Any = node.attribute("shape") if like is None else like.shape
     dtype = to_dtype(node.attribute("dtype")) if like is None or node.has("dtype") else like.dtype
     if not is_float(dtype):
         raise ModelError(f"it makes only floats, not {dtype}")
