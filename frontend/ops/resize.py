@@ -94,6 +94,7 @@ def _given(node: OnnxNode, position: int) -> Value | None:
 
 
 def _stretches(node: OnnxNode, x: Value, axes: list[int]) -> list[_Stretch]:
+    scales: Value | None
     if node.has("scales"):
         scales, sizes = nn.constant(node.attribute("scales"), F32), None
     else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenon.errors import ModelError
+from tenon.errors import ModelError, UnsupportedError
 from tenon.frontend.node import OnnxNode
 from tenon.frontend.ops.positions import counting, expect_floats
 from tenon.frontend.registry import converts
@@ -108,10 +108,24 @@ def average_pool(node: OnnxNode) -> Value:
     if node.attribute("count_include_pad"):
         counted = [a + size + b for a, size, b in zip(geometry.before, counted, geometry.after, strict=True)]
         left_out = ([0] * len(counted), geometry.overhang)
+        _refuse_dilated_overhang(geometry, counted, total.shape[2:])
     if all(pad == 0 for side in left_out for pad in side):
         return nn.cast(total / dims.product(window), x.dtype)
     ones = nn.broadcast(nn.constant(1, wide.dtype), (1, 1, *counted))
     return nn.cast(total / nn.pool("sum", ones, window, geometry.strides, geometry.dilations, left_out), x.dtype)
+
+
+def _refuse_dilated_overhang(geometry: Geometry, padded: Sequence[Dim], counts: Sequence[Dim]) -> None:
+    message = (
+        "with count_include_pad, a dilated window passes the end of the padding, "
+        "where ONNX's tests and ONNX Runtime disagree on the divisor"
+    )
+    for axis, dilation in enumerate(geometry.dilations):
+        if dilation > 1 and geometry.overhang[axis] != 0:
+            last = (counts[axis] - 1) * geometry.strides[axis] + (geometry.window[axis] - 1) * dilation
+            if dims.is_nonnegative(last - padded[axis]):
+                raise UnsupportedError(message)
+            nn.require_at_most(last + 1, padded[axis], message)
 
 
 @converts("GlobalAveragePool")

@@ -83,8 +83,9 @@ def test_slices_with_run_time_bounds(agrees):
 
 
 def test_a_slice_from_a_dim_that_cannot_be_zero_stays_simple(model, run):
-    proto = model("""(float[n] x) => (float[] y) <int64[1] one = {1}, int64[1] zero = {0}, int64[1] end = {9999999999}> {
-        n = Shape(x) last = Sub(n, one) pads = Concat<axis=0>(zero, last) p = Pad(x, pads) y = Slice(p, last, end) }""")
+    proto = model("""(float[n] x) => (float[] y) <int64[1] one = {1}, int64[1] zero = {0}, int64[1] end = {2147483647}>
+        { n = Shape(x) last = Sub(n, one) pads = Concat<axis=0>(zero, last)
+        p = Pad(x, pads) y = Slice(p, last, end) }""")
     assert output_shape(proto) == ["n"]
     assert run(proto, {"x": np.float32([1, 2, 3])})[0].tolist() == [3, 0, 0]
 
@@ -168,7 +169,7 @@ def test_n_grams(agrees, mode, shortest, longest, skips):
     [
         ("GatherND(x, i)", (0, 3), "out of range"),
         ("Pad(x, i, , last)", (-2, -2), "negative padding"),
-        ("Tile(x, i)", (1, -1), "repeats"),
+        ("Tile(x, i)", (1, -1), "-1 is out of range"),
         ("Expand(x, i)", (2, 4), "broadcast"),
         ("ReverseSequence<batch_axis=0, time_axis=1>(x, i)", (1, 4), "sequence length"),
     ],

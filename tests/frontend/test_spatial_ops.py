@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tenon
+from tenon.errors import InputError, UnsupportedError
 from tenon.frontend import import_onnx
 from tenon.ir import nn
 
@@ -164,3 +165,16 @@ def test_pooling_and_its_inverses(agrees):
     options = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 0, 1]}
     for fed in [(), (1, 2)]:
         agrees("Col2Im", 18, floats(2, 12, 9), np.int64([5, 6]), np.int64([2, 3]), fed=fed, **options)
+
+
+def test_an_average_with_a_disputed_divisor_is_refused(model, run):
+    proto = model(
+        """(float[1,1,n] x) => (float[] y) {
+        y = AveragePool<kernel_shape=[2], strides=[2], dilations=[2], ceil_mode=1, count_include_pad=1>(x) }""",
+        19,
+    )
+    assert run(proto, {"x": np.float32([[[1, 0, 3, 0, 7]]])})[0].tolist() == [[[2, 5]]]
+    with pytest.raises(InputError, match="divisor"):
+        run(proto, {"x": floats(1, 1, 6)})
+    with pytest.raises(UnsupportedError, match="divisor"):
+        import_onnx(proto, shapes={"x": (1, 1, 6)})
