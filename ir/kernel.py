@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tenon.ir import dims
+from tenon.ir import dims, winograd
 from tenon.ir.core import Block, Node, Op
 from tenon.ir.dims import Expr
-from tenon.ir.types import Array, TensorType
+from tenon.ir.types import F32, Array, TensorType
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,23 @@ class Fused(Op):
 
 
 @dataclass(frozen=True)
-class Unpack(Op):
-    """Reads weights of logical shape `shape` that are stored in panels, the way a schedule asked for them.
+class PackedWeights(Op):
+    """Reads weights of logical shape `shape` that are stored the way a schedule asked, in panels of `width`."""
 
-    Axis `axis` is cut into `groups`, and each group into panels of `width`, the last one padded with zeros.
+    shape: tuple[int, ...]
+    width: int
+
+
+@dataclass(frozen=True)
+class Unpack(PackedWeights):
+    """Axis `axis` is cut into `groups`, and each group into panels, the last one padded with zeros.
+
     The stored axes are: group, panel, the other axes in `order`, and the place in the panel.
     """
 
     name = "kernel.unpack"
-    shape: tuple[int, ...]
     axis: int
     order: tuple[int, ...]
-    width: int
     groups: int = 1
 
     @property
@@ -82,6 +89,44 @@ class Unpack(Op):
         groups, panels, *others, width = self.packed_shape
         columns = np.moveaxis(packed, -1, 2).reshape(groups, panels * width, *others)[:, : self.group_size]
         return columns.reshape(self.shape[self.axis], *others).transpose(np.argsort((self.axis, *self.order)))
+
+
+@dataclass(frozen=True)
+class WinogradWeights(PackedWeights):
+    """A convolution's weights, transformed for tiles of `outputs`, and then stored as `panels` says."""
+
+    name = "kernel.winograd_weights"
+    outputs: tuple[int, ...]
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        return tuple(m + taps - 1 for m, taps in zip(self.outputs, self.shape[2:], strict=True))
+
+    @property
+    def panels(self) -> Unpack:
+        return Unpack((*self.shape[:2], *self.spans), self.width, 0, (*range(2, len(self.shape)), 1))
+
+    def infer(self, packed: TensorType) -> TensorType:
+        self.expect(len(self.outputs) == len(self.shape) - 2 and min(self.outputs, default=0) > 0, "needs a tile")
+        valid = all(span == 1 or (span % 2 == 0 and 2 < span <= winograd.MAX_SPAN) for span in self.spans)
+        self.expect(valid and packed.dtype == F32, "no such transform", packed)
+        return TensorType(self.panels.infer(packed).dtype, self.shape)
+
+    def pack(self, weights: Array) -> Array | None:
+        """None if a weight is not finite, since the transform would spread it to the others."""
+        points, (_, channels, *taps) = self._matrix(), self.shape
+        by_tap = Unpack(self.shape, self.width, 0, self.panels.order).pack(weights)
+        with np.errstate(all="ignore"):
+            transformed = points.astype(F32) @ by_tap.reshape(-1, math.prod(taps), channels * self.width)
+        return transformed.reshape(self.panels.packed_shape) if np.isfinite(transformed).all() else None
+
+    def evaluate(self, packed: Array) -> Array:
+        by_point = self.panels.evaluate(packed).reshape(*self.shape[:2], -1)
+        return np.asarray(by_point @ np.linalg.pinv(self._matrix()).T, F32).reshape(self.shape)
+
+    def _matrix(self) -> Array:
+        each = (winograd.transforms(m, taps).G for m, taps in zip(self.outputs, self.shape[2:], strict=True))
+        return functools.reduce(np.kron, each)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from tenon.errors import InputError
 from tenon.ir import nn
 from tenon.ir.core import Graph, Node, Value, dims_in
 from tenon.ir.interpreter import Interpreter
-from tenon.ir.kernel import Unpack
+from tenon.ir.kernel import PackedWeights
 from tenon.ir.rewrite import rewrite
 from tenon.passes.manager import Changes, Options
 
@@ -19,7 +19,7 @@ def fold_constants(graph: Graph, options: Options) -> Changes:
 
 def folded(node: Node) -> Value | None:
     op = node.op
-    if isinstance(op, nn.Constant | Unpack) or not op.pure or node.regions or any(dims_in(op)):
+    if isinstance(op, nn.Constant | PackedWeights) or not op.pure or node.regions or any(dims_in(op)):
         return None
     arrays = [array for value in node.inputs if (array := nn.constant_of(value)) is not None]
     if len(arrays) != len(node.inputs) or not isinstance(size := node.output.type.nbytes, int):

@@ -7,6 +7,7 @@ from tenon.ir.core import Block, Graph, Node, Value, copy_node
 from tenon.ir.kernel import Fused
 from tenon.ir.rewrite import count_uses, merge_sources
 from tenon.ir.types import TensorType
+from tenon.passes.fusion_attention import join_attention
 from tenon.passes.fusion_groups import Group, Read, find_groups
 from tenon.passes.manager import Changes, Options
 
@@ -32,6 +33,8 @@ def _is_inlined(node: Node | None) -> bool:
 
 def _outline(block: Block, options: Options, replaced: dict[Value, Value], changes: Changes) -> None:
     groups = find_groups(block, fuse="fusion" in options.enabled, views="shape_optimization" in options.enabled)
+    if {"fusion", "remapping"} <= options.enabled:
+        join_attention(block, groups)
     nodes = []
     for node in block.nodes:
         group = groups.get(node)
@@ -71,7 +74,9 @@ def _kernel(group: Group, replaced: dict[Value, Value]) -> Node:
     in_place = tuple(
         position
         for position, value in enumerate(operands)
-        if group.access(value).read is Read.ALIGNED and value.type.nbytes == result.type.nbytes
+        if group.access(value).read is Read.ALIGNED
+        and value.type.nbytes == result.type.nbytes
+        and not group.is_attention
     )
     sources = merge_sources([*([group.anchor] if group.anchor else []), *members])
     inputs = [replaced.get(value, value) for value in operands]

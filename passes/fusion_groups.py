@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from tenon.ir import nn
 from tenon.ir.core import Block, Node, Value
-from tenon.ir.kernel import Fused, Unpack
+from tenon.ir.kernel import Fused, PackedWeights, WinogradWeights
 
 MAX_MEMBERS = 64
 _MAX_ROW_PASSES = 3
@@ -53,11 +53,16 @@ class Group:
     """The op that decides the loops, if it is not the root's shape alone."""
     row_axes: tuple[int, ...] | None = None
     row_passes: int = 0
+    is_attention: bool = False
     accesses: dict[Value, set[Access]] = field(default_factory=lambda: defaultdict(set))
 
     @property
     def family(self) -> str:
         match self.anchor:
+            case _ if self.is_attention:
+                return "attention"
+            case Node(nn.Conv(), [_, Value(Node(WinogradWeights()))]):
+                return "winograd"
             case None:
                 return "map" if self.row_axes is None else "rows"
             case Node(nn.Conv() as op, [_, weights]):
@@ -71,7 +76,7 @@ class Group:
         return next(iter(found)) if len(found) == 1 else Access(Read.STORED)
 
     def is_packed(self, value: Value) -> bool:
-        return any(isinstance(node.op, Unpack) and node.inputs[0] is value for node in self.members)
+        return any(isinstance(node.op, PackedWeights) and node.inputs[0] is value for node in self.members)
 
     def accepts(self, node: Node) -> bool:
         read, op = self.access(node.output).read, node.op
@@ -133,7 +138,7 @@ class Group:
                 read = Read.ONCE if position == 1 and value.type.size == result.type.size else Read.MANY
             case nn.Reduce():
                 read = Read.ONCE
-            case nn.MatMul() | nn.Conv() if self.family != "depthwise":
+            case nn.MatMul() | nn.Conv() if self.family not in ("depthwise", "winograd"):
                 read = Read.ONCE if position == 1 else Read.INNER_LOOP
             case _:
                 read = Read.STORED
@@ -173,15 +178,20 @@ def _keeps_runs(node: Node) -> bool:
     return before % after == 0 if after != 0 else False
 
 
-def find_groups(block: Block, fuse: bool, views: bool) -> dict[Node, Group]:
-    """The group of each node that computes something. With `views`, a reshape alone computes nothing."""
+def find_users(block: Block) -> dict[Value, list[Node | None]]:
+    """One entry for each use. None stands for being a result of the block."""
     users: dict[Value, list[Node | None]] = defaultdict(list)
     for node in block.nodes:
         for value in node.operands():
             users[value].append(node)
     for value in block.results:
         users[value].append(None)
+    return users
 
+
+def find_groups(block: Block, fuse: bool, views: bool) -> dict[Node, Group]:
+    """The group of each node that computes something. With `views`, a reshape alone computes nothing."""
+    users = find_users(block)
     groups: dict[Node, Group] = {}
     order = {node: position for position, node in enumerate(block.nodes)}
     for node in block.nodes if fuse else ():
@@ -195,7 +205,7 @@ def find_groups(block: Block, fuse: bool, views: bool) -> dict[Node, Group]:
         if node not in groups:
             readers = {groups.get(user) if user else None for user in users[node.output]}
             reader = readers.pop() if len(readers) == 1 else None
-            if reader is not None and (isinstance(node.op, Unpack) or (fuse and reader.accepts(node))):
+            if reader is not None and (isinstance(node.op, PackedWeights) or (fuse and reader.accepts(node))):
                 groups[node] = reader
             elif views and isinstance(node.op, nn.Reshape):
                 continue

@@ -8,9 +8,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from tenon.ir.core import Block, Graph
-from tenon.ir.dims import Dim
+from tenon.ir.dims import Dim, Shape
+from tenon.ir.kernel import WinogradWeights
+from tenon.ir.nn import Conv
 from tenon.ir.types import DType
 from tenon.ir.verifier import verify
 
@@ -20,11 +23,19 @@ Changes = Counter[str]
 """What a pass did, and how often."""
 
 
+class Layouts(Protocol):
+    """How a target's schedules want constant weights stored."""
+
+    def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int: ...
+
+    def winograd(self, op: Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
+        """None where the direct convolution is about as fast."""
+
+
 @dataclass(frozen=True)
 class Options:
     enabled: frozenset[str]
-    panel_width: Callable[[Dim, Dim, Dim, DType], int] | None = None
-    """For a product with these rows, columns and depth: the width of weight panel that its schedule asks for."""
+    layouts: Layouts | None = None
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from tenon.passes.prune_unused_nodes import prune_unused_nodes
 from tenon.passes.remapping import remap
 from tenon.passes.shape_optimization import optimize_shapes
 from tenon.passes.weight_packing import pack_weights
+from tenon.passes.winograd import choose_winograd
 
 OPTIMIZERS: dict[str, str] = {
     "constant_folding": "Computes what does not depend on the inputs while compiling",
@@ -28,6 +29,7 @@ OPTIMIZERS: dict[str, str] = {
     "remapping": "Folds BatchNorm into convolutions, and rebuilds LayerNorm and GELU from their pieces",
     "fusion": "Computes bias, activation, residual, elementwise chains and row reductions in one kernel",
     "layout_optimizer": "Keeps channels last through the network, and packs weights for their schedules",
+    "winograd": "Convolves with fewer multiplications where that is faster, at up to four times the weights",
     "memory_optimization": "Reuses arena memory once its tensor is dead",
 }
 
@@ -62,6 +64,7 @@ PORTABLE = [
 """From `nn` to `nn`, for any target."""
 
 TO_KERNELS = [
+    Pass("winograd", choose_winograd, "winograd"),
     Pass("convolution_inputs", prepare_convolution_inputs),
     Pass("weight_packing", pack_weights, "layout_optimizer"),
     Pass("fusion", form_kernels),

@@ -13,7 +13,7 @@ def pack_weights(graph: Graph, options: Options) -> Changes:
     packed: dict[tuple[Value, Unpack], Array] = {}
 
     def packed_weights(node: Node) -> Value | None:
-        if not isinstance(node.op, nn.MatMul | nn.Conv) or options.panel_width is None:
+        if not isinstance(node.op, nn.MatMul | nn.Conv) or options.layouts is None:
             return None
         x, w = node.inputs
         array = nn.constant_of(w)
@@ -27,16 +27,16 @@ def pack_weights(graph: Graph, options: Options) -> Changes:
 
 
 def _layout(node: Node, shape: tuple[int, ...], options: Options) -> Unpack | None:
-    assert options.panel_width is not None
+    assert options.layouts is not None
     result, rank = node.output, len(shape)
     if isinstance(op := node.op, nn.Conv):
         order = (*range(2, rank), 1)
         if op.is_depthwise(node.inputs[1]):
-            return Unpack(shape, 0, order, shape[0]) if op.channels_last else None
+            return Unpack(shape, shape[0], 0, order) if op.channels_last else None
         batch, _, space = op.split(result.shape)
         problem = batch * dims.product(space), shape[0] // op.groups, dims.product(shape[1:])
-        return Unpack(shape, 0, order, options.panel_width(*problem, result.dtype), op.groups)
+        return Unpack(shape, options.layouts.panel_width(*problem, result.dtype), 0, order, op.groups)
     if any(dim != 1 for dim in shape[:-2]):
         return None
-    width = options.panel_width(dims.product(result.shape[:-1]), shape[-1], shape[-2], result.dtype)
-    return Unpack(shape, rank - 1, tuple(range(rank - 1)), width)
+    width = options.layouts.panel_width(dims.product(result.shape[:-1]), shape[-1], shape[-2], result.dtype)
+    return Unpack(shape, width, rank - 1, tuple(range(rank - 1)))

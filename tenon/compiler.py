@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,6 +45,8 @@ def import_model(model: Any, shapes: Shapes | None = None, constants: Mapping[st
     if shapes or constants:
         raise ModelError("a Graph already has its inputs: give `shapes` and `constants` to `import_model` instead")
     verify(model)
+    if lowered := next((node.op.name for node in model.body.walk() if not node.op.name.startswith("nn.")), None):
+        raise ModelError(f"the graph holds {lowered}, so it is already lowered; give it in the nn dialect")
     return model.copy()
 
 
@@ -77,7 +78,7 @@ def compile(
     if precision not in PRECISIONS:
         raise UnsupportedError(f"the precision {precision!r} is not available. Choose from: {', '.join(PRECISIONS)}.")
     machine = targets.resolve(target)
-    options = Options(pipeline.enabled_optimizers(optimizers), functools.partial(cpu.panel_width, machine))
+    options = Options(pipeline.enabled_optimizers(optimizers), cpu.Layouts(machine))
     folder = _Dump(dump)
 
     stage = Tracker(progress, "import")

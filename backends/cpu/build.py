@@ -15,12 +15,20 @@ from typing import Any
 import tvm
 
 from tenon.backends import cache, expressions
-from tenon.backends.cpu import contractions, maps, procedures
+from tenon.backends.cpu import attention, contractions, maps, procedures, windows, winograd
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.targets import Target
 from tenon.ir import dims
 from tenon.ir.kernel import KernelBody
+
+_SCHEDULES = {
+    "matmul": contractions.schedule,
+    "conv": contractions.schedule,
+    "winograd": winograd.schedule,
+    "attention": attention.schedule,
+    "procedure": procedures.schedule,
+}
 
 
 @dataclass(frozen=True)
@@ -59,19 +67,16 @@ def compile_kernels(
 
 def schedule(body: KernelBody, target: Target) -> Scheduled:
     frame = Frame(expressions.lower(body), target)
-    work: dims.Dim = 0
-    if frame.result_type.size == 0:
-        pass
-    elif body.family == "procedure":
-        work = procedures.schedule(frame)
-    elif frame.algorithm.contraction is not None:
-        contraction = contractions.Schedule(frame)
-        work = contraction.write(contraction.default_parameters())
-    else:
-        work = maps.schedule(frame, maps.default_parameters(frame))
+    work = 0 if frame.result_type.size == 0 else _schedule_for(body, frame)(frame)
     symbol = f"tenon_{body.family}_{body.key[:16]}"
     kernel = CompiledKernel(symbol, b"", frame.scratch_bytes, work, tuple(frame.algorithm.faults))
     return Scheduled(frame.code.function(), kernel)
+
+
+def _schedule_for(body: KernelBody, frame: Frame) -> Callable[[Frame], dims.Dim]:
+    if body.family in _SCHEDULES:
+        return _SCHEDULES[body.family]
+    return windows.schedule if windows.fits(frame.algorithm.window) else maps.schedule
 
 
 def listing(body: KernelBody, target: Target, form: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from tvm import tirx
 from tvm.ir import PointerType, PrimType
 
+from tenon.backends.expressions.scalars import index_literal
 from tenon.ir import dims
 from tenon.ir.dims import Dim, Expr
 
@@ -254,7 +255,7 @@ class _Writer:
     code: Code
 
     def constant(self, value: int) -> Any:
-        return integer(value)
+        return index_literal(value)
 
     def symbol(self, symbol: Expr) -> Any:
         return self.code._symbols[symbol]

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from tenon.backends.cpu.code import Code, Memory
+from tenon.backends.cpu.code import Code, Memory, Register
 from tenon.backends.cpu.evaluator import Evaluator
 from tenon.backends.cpu.vectors import Vectors
 from tenon.backends.expressions import Algorithm, indices, scalars
+from tenon.backends.expressions.algorithm import Stage
 from tenon.backends.targets import Target
-from tenon.ir import dims
+from tenon.ir import dims, nn
+from tenon.ir.core import Node
 from tenon.ir.dims import Dim
 
-_LINE_BYTES = 64
+LINE_BYTES = 64
 _MAX_PARTS = 4096
 
 
@@ -39,7 +43,7 @@ class Frame:
     def scratch(self, dtype: str, count: Dim) -> Memory:
         """Memory of this part's own, aligned to a cache line."""
         memory = self.code.view(self._scratch, self.scratch_bytes, dtype)
-        self.scratch_bytes += dims.ceildiv(count * np.dtype(dtype).itemsize, _LINE_BYTES) * _LINE_BYTES
+        self.scratch_bytes += dims.ceildiv(count * np.dtype(dtype).itemsize, LINE_BYTES) * LINE_BYTES
         return memory
 
     def share(self, count: Dim) -> tuple[Dim, Dim]:
@@ -50,3 +54,20 @@ class Frame:
     def write_result(self, index: list[Dim]) -> None:
         value = self.evaluator.element(self.algorithm.result, index)
         self.vectors.store(self.result, indices.flatten(index, self.result_type.shape), value)
+
+    def finish(self, anchor: Node, stage: Stage, index: Sequence[Dim], value: Register) -> None:
+        """Given the value of the anchor's stage for its result at this index, applies the fused ops and stores."""
+        # Fusion lets the result read the anchor only at the one place that corresponds to its own.
+        self.evaluator.provided[stage.name] = lambda _: value
+        places = {anchor.output: list(index)}
+        for node in self.algorithm.block.nodes:
+            source = next((x for x in node.inputs if x in places), None)
+            if source is None:
+                continue
+            place = places[source]
+            if isinstance(node.op, nn.Transpose):
+                place = [place[axis] for axis in node.op.perm]
+            elif type(node.op) is nn.Reshape:
+                place = indices.reshape(place, source.shape, node.output.shape)
+            places[node.output] = place
+        self.write_result(places[self.algorithm.block.results[0]])

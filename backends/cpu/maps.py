@@ -1,8 +1,4 @@
-"""The schedule for every kernel but contractions and procedures: a vectorised loop nest over the result.
-
-Reductions that the result reads many times, as in softmax, are computed once for each row of the nest.
-Others, such as a pooling window, are computed where they are read.
-"""
+"""The schedule that fits any kernel but a procedure: a vectorised loop nest over the result."""
 
 from __future__ import annotations
 
@@ -10,16 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from tenon.backends.cpu.code import Register
-from tenon.backends.cpu.evaluator import Index
 from tenon.backends.cpu.frame import Frame
+from tenon.backends.cpu.rows import RowReductions, is_costly, row_reductions
 from tenon.backends.expressions import indices
 from tenon.ir import dims, nn
-from tenon.ir.core import Node, Value
+from tenon.ir.core import Node
 from tenon.ir.dims import Dim
-from tenon.ir.types import BOOL, compute_type
 
-_CHEAP = {"add", "sub", "mul", "neg", "abs", "max", "min", "select", "eq", "lt", "le", "and", "or", "xor", "not"}
 _COSTLY_FLOPS = 16
 _MEMORY_FLOPS = 8
 """What moving one element costs, in the time of flops."""
@@ -37,26 +30,23 @@ class MapParameters:
 
 def default_parameters(frame: Frame) -> MapParameters:
     ops = [node.op for node in frame.algorithm.block.nodes]
-    if any(isinstance(op, nn.Windowed | nn.Reduce) for op in ops) and not _row_reductions(frame):
+    if any(isinstance(op, nn.Windowed | nn.Reduce) for op in ops) and not row_reductions(
+        frame, frame.result_type.shape
+    ):
         return MapParameters(vectors=4)
-    return MapParameters(vectors=1 if any(map(_is_costly, frame.algorithm.block.nodes)) else 2)
+    return MapParameters(vectors=1 if any(map(is_costly, frame.algorithm.block.nodes)) else 2)
 
 
-def schedule(frame: Frame, parameters: MapParameters) -> Dim:
+def schedule(frame: Frame) -> Dim:
     """Writes the kernel, and returns its cost in flops."""
     shape = frame.result_type.shape
     axes = [axis for axis, dim in enumerate(shape) if dim != 1]
-    nest = _Nest(frame, parameters)
-    if rows := _row_reductions(frame):
-        nest.by_rows(rows, axes)
+    nest = _Nest(frame, default_parameters(frame))
+    if row_reductions(frame, shape):
+        nest.by_rows(axes)
     else:
         nest.parallel(axes, not _reduces_last_axis(frame), frame.write_result)
     return sum(_work(node) for node in frame.algorithm.block.nodes) + _MEMORY_FLOPS * frame.result_type.size
-
-
-def _is_costly(node: Node) -> bool:
-    is_cheap = isinstance(node.op, nn.Elementwise) and node.op.kind in _CHEAP
-    return not is_cheap and isinstance(node.op, nn.Elementwise | nn.Gather | nn.GatherElements)
 
 
 def _work(node: Node) -> Dim:
@@ -68,13 +58,7 @@ def _work(node: Node) -> Dim:
             return 2 * size * dims.product(window)
         case nn.Conv():
             return 4 * size * dims.product(node.inputs[1].shape[1:])
-    return size * _COSTLY_FLOPS if _is_costly(node) else 0
-
-
-def _row_reductions(frame: Frame) -> list[Node]:
-    """The reductions of tensors with the result's own shape. Fusion has made their axes the same."""
-    nodes, shape = frame.algorithm.block.nodes, frame.result_type.shape
-    return [n for n in nodes if isinstance(n.op, nn.Reduce) and n.inputs[0].shape == shape != n.output.shape]
+    return size * _COSTLY_FLOPS if is_costly(node) else 0
 
 
 def _reduces_last_axis(frame: Frame) -> bool:
@@ -148,62 +132,19 @@ class _Nest:
                     lambda n: body(self.place(index, run, part * chunk + n)),
                 )
 
-    def by_rows(self, reductions: list[Node], axes: list[int]) -> None:
-        frame, evaluator = self.frame, self.frame.evaluator
-        op = reductions[0].op
-        assert isinstance(op, nn.Reduce)
-        inner = [axis for axis in axes if axis in op.axes]
-        along_row = axes[-1] in inner
-        saved = {value: self.row_buffer(value, inner) for value in self.worth_saving(reductions)} if along_row else {}
+    def by_rows(self, axes: list[int]) -> None:
+        frame, reductions = self.frame, RowReductions(self.frame, self.shape)
+        inner, run = reductions.axes, reductions.axes[-1:] if reductions.is_along_memory else []
 
         def row(index: list[Dim]) -> None:
-            for node in reductions:
-                filling = [value for value in saved if value is node.inputs[0]]
-                for value in filling:
-                    evaluator.observers[frame.algorithm.stages[value].name] = saved[value][0]
-                evaluator.element(frame.algorithm.stages[node.output], index)
-                evaluator.observers.clear()
-                for value in filling:
-                    evaluator.provided[frame.algorithm.stages[value].name] = saved[value][1]
-            with ExitStack() as loops:
-                for axis in inner[:-1] if along_row else inner:
+            with reductions.computed(index), ExitStack() as loops:
+                for axis in inner[: len(inner) - len(run)]:
                     index = self.place(index, [axis], loops.enter_context(self.code.loop(self.shape[axis])))
-                if along_row:
-                    last = inner[-1:]
+                if run:
                     self.vectors.sweep(
-                        self.size(last), self.widths, lambda n: frame.write_result(self.place(index, last, n))
+                        self.size(run), self.widths, lambda n: frame.write_result(self.place(index, run, n))
                     )
                 else:
                     frame.write_result(index)
-            evaluator.provided.clear()
 
-        self.parallel([axis for axis in axes if axis not in inner], not along_row, row)
-
-    def worth_saving(self, reductions: list[Node]) -> list[Value]:
-        """The reductions' inputs that are costly and read again later."""
-        block, saved = self.frame.algorithm.block, list[Value]()
-        costly: set[Value] = set()
-        for node in block.nodes:
-            value = node.output
-            if value.shape == self.shape and (_is_costly(node) or costly.intersection(node.inputs)):
-                is_shared = sum(value in other.inputs for other in block.nodes) > 1
-                if is_shared and value.dtype != BOOL and any(value is r.inputs[0] for r in reductions):
-                    saved.append(value)
-                else:
-                    costly.add(value)
-        return saved
-
-    def row_buffer(
-        self, value: Value, axes: list[int]
-    ) -> tuple[Callable[[Index, Register], None], Callable[[Index], Register]]:
-        """Functions that write and read one row of the value in scratch memory."""
-        memory = self.frame.scratch(compute_type(value.dtype).name, self.size(axes))
-
-        def address(index: Index) -> Dim:
-            position: Dim = indices.flatten([index[axis] for axis in axes], [self.shape[axis] for axis in axes])
-            return position
-
-        return (
-            lambda index, register: self.vectors.store(memory, address(index), register),
-            lambda index: self.vectors.load(memory, address(index)),
-        )
+        self.parallel([axis for axis in axes if axis not in inner], not run, row)

@@ -19,7 +19,7 @@ _CHAINS = 4
 
 
 def reduce(evaluator: Evaluator, expr: Any, bindings: Bindings) -> Register:
-    reduction = _Reduction(evaluator, expr, bindings)
+    reduction = Reduction(evaluator, expr, bindings)
     lanes = evaluator.vectors.lanes
     if lanes is not None and evaluator.vectors.varies(*bindings.dims):
         return reduction.in_each_lane(lanes.width)
@@ -27,13 +27,17 @@ def reduce(evaluator: Evaluator, expr: Any, bindings: Bindings) -> Register:
         return reduction.across_lanes()
 
 
-class _Reduction:
+class Reduction:
     def __init__(self, evaluator: Evaluator, expr: Any, bindings: Bindings) -> None:
         self.evaluator, self.bindings, self.code = evaluator, bindings, evaluator.code
         self.term, self.combiner = expr.source[0], expr.combiner.result[0]
         self.names = [axis.var.name for axis in expr.axis]
         self.extents = [evaluator.index(axis.dom.extent, bindings) for axis in expr.axis]
         self.identity = evaluator.value(expr.combiner.identity_element[0], bindings)
+
+    @staticmethod
+    def of(evaluator: Evaluator, stage: Any, index: list[Dim]) -> Reduction:
+        return Reduction(evaluator, stage.op.body[0], evaluator.bind(stage, index))
 
     def start(self, width: int) -> Variable:
         total = Variable(self.code, self.identity.dtype, width)

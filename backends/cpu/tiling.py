@@ -80,6 +80,8 @@ def default_tiling(problem: Problem, target: Target, width: int | None = None) -
     return Tiling(height, vectors, lanes, unroll, target.l2_bytes // 4, 4 * target.l2_bytes)
 
 
-def panel_width(target: Target, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int:
-    """The width in which constant weights should be packed."""
-    return default_tiling(Problem(rows, columns, depth, dtype), target).width
+def winograd_block(target: Target, tiling: Tiling, points: int, channels: int, columns: int) -> int:
+    """The most tiles to transform at a time: enough to reuse the weights, few enough to stay in the second cache."""
+    fitting = target.l2_bytes // 2 // (4 * points * (channels + tiling.width)) // tiling.rows
+    weights_fit = 4 * points * channels * columns <= target.l2_bytes // 2
+    return tiling.rows * (min(max(fitting, 1), 3) if weights_fit else min(max(fitting, 5), 8))

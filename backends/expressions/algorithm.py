@@ -34,6 +34,18 @@ class Contraction:
     """Maps an index of the stage to one of the node's result."""
 
 
+@dataclass(frozen=True)
+class Window:
+    """A pooling or depthwise convolution, with forms of its stage for schedules that keep inside the input."""
+
+    node: Node
+    size: Shape
+    inside: Stage
+    """Tests no border."""
+    bordered: Stage
+    """Tests only the borders of the last axis."""
+
+
 @dataclass
 class Algorithm:
     """One stage for each value of the block. Every stage has a name of its own."""
@@ -46,7 +58,8 @@ class Algorithm:
     """In its storage type. None if the block is a procedure, which no tensor expression describes."""
     stages: dict[Value, Stage] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
-    contraction: Contraction | None = None
+    contractions: list[Contraction] = field(default_factory=list)
+    window: Window | None = None
     faults: list[tuple[int, str]] = field(default_factory=list)
     position: int = 0
     """Where the node being lowered stood in the kernel's body."""
@@ -86,7 +99,7 @@ class _ToTvm:
     symbols: dict[Expr, Scalar]
 
     def constant(self, value: int) -> Scalar:
-        return tirx.IntImm("int64", value)
+        return scalars.index_literal(value)
 
     def symbol(self, symbol: Expr) -> Scalar:
         return self.symbols[symbol]

@@ -10,13 +10,13 @@ from typing import Any
 from tvm import tirx
 
 from tenon.backends.expressions import indices, scalars
-from tenon.backends.expressions.algorithm import Algorithm, Contraction, Stage
+from tenon.backends.expressions.algorithm import Algorithm, Contraction, Stage, Window
 from tenon.backends.expressions.scalars import Scalar
 from tenon.ir import dims, nn
 from tenon.ir.builder import Builder
 from tenon.ir.core import Block, Op, Value, copy_node
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.kernel import KernelBody, Unpack
+from tenon.ir.kernel import KernelBody, Unpack, WinogradWeights
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
@@ -139,20 +139,20 @@ def _slice(a: Algorithm, op: nn.Slice, y: Value, x: Value) -> Stage:
     return a.compute(y.shape, element)
 
 
-def _padded(a: Algorithm, pad: nn.Pad, x: Value, fill: Scalar, i: Sequence[Scalar]) -> Scalar:
+def _padded(a: Algorithm, pad: nn.Pad, x: Value, fill: Scalar, i: Sequence[Scalar], tested: Sequence[int]) -> Scalar:
     """The element at `i` of the padded tensor. `if_then_else` reads only the side that it takes."""
     inner = [n - a.size(before) for n, before in zip(i, pad.before, strict=True)]
     inside = []
-    for n, dim, before, after in zip(inner, x.shape, pad.before, pad.after, strict=True):
-        inside += [] if dims.is_nonnegative(-before) else [tirx.LT(a.size(-1), n)]
-        inside += [] if dims.is_nonnegative(-after) else [tirx.LT(n, a.size(dim))]
+    for axis in tested:
+        inside += [] if dims.is_nonnegative(-pad.before[axis]) else [tirx.LT(a.size(-1), inner[axis])]
+        inside += [] if dims.is_nonnegative(-pad.after[axis]) else [tirx.LT(inner[axis], a.size(x.shape[axis]))]
     element = a.load(x, inner)
     return tirx.if_then_else(functools.reduce(tirx.And, inside), element, fill) if inside else element
 
 
 @rule(nn.Pad)
 def _pad(a: Algorithm, op: nn.Pad, y: Value, x: Value, fill: Value) -> Stage:
-    return a.compute(y.shape, lambda i: _padded(a, op, x, a.load(fill, []), i))
+    return a.compute(y.shape, lambda i: _padded(a, op, x, a.load(fill, []), i, range(x.rank)))
 
 
 @rule(nn.Concat)
@@ -207,6 +207,12 @@ def _unpack(a: Algorithm, op: Unpack, y: Value, packed: Value) -> Stage:
     return a.compute(y.shape, element)
 
 
+@rule(WinogradWeights)
+def _winograd_weights(a: Algorithm, op: WinogradWeights, y: Value, packed: Value) -> Stage:
+    """The original weights are gone. Only a schedule that knows the transform can use what is stored."""
+    return a.placeholder(y.shape, y.dtype.name)
+
+
 def _reduction(kind: str, term: Scalar, axes: list[Any]) -> Scalar:
     dtype = scalars.dtype_of(term)
     combine = {"sum": "add", "mean": "add", "prod": "mul"}.get(kind, kind)
@@ -243,41 +249,67 @@ def _matmul(a: Algorithm, op: nn.MatMul, y: Value, left: Value, right: Value) ->
     batch = tuple(axis for axis, dim in enumerate(right.shape[:-2], y.rank - right.rank) if dim != 1)
     rows = tuple(axis for axis in range(y.rank - 1) if axis not in batch)
     assert y.producer is not None
-    a.contraction = Contraction(y.producer, total, batch, rows, y.rank - 1, lambda i: i)
+    a.contractions.append(Contraction(y.producer, total, batch, rows, y.rank - 1, lambda i: i))
     return total
 
 
-def _seen(a: Algorithm, op: nn.Windowed, x: Value, fill: float, index: Sequence[Scalar], taps: list[Any]) -> Scalar:
+def padded_input(
+    a: Algorithm, op: nn.Windowed, x: Value, overhang: Sequence[Dim], fill: float = 0, tested: slice = slice(None)
+) -> Stage:
+    """The input with its padding, and `overhang` more after it. Only the `tested` space axes may be read outside."""
+    after = [amount + more for amount, more in zip(op.after, overhang, strict=True)]
+    pad = nn.Pad(op.padding.before, op.join(0, 0, after))
+    axes = op.split(range(x.rank))[2][tested]
+    scalar = scalars.literal(fill, compute_type(x.dtype))
+    return a.compute(pad.output_shape(x.shape), lambda i: _padded(a, pad, x, scalar, i, axes))
+
+
+def _seen(a: Algorithm, op: nn.Windowed, padded: Stage, index: Sequence[Scalar], taps: list[Any]) -> Scalar:
     """What one place in the window sees, for the output at `index` with the channel to be read."""
     batch, channel, space = op.split(index)
     steps = zip(space, op.strides, taps, op.dilations, strict=True)
-    where = op.join(batch, channel, [n * stride + tap.var * dilation for n, stride, tap, dilation in steps])
-    return _padded(a, op.padding, x, scalars.literal(fill, compute_type(x.dtype)), where)
+    return a.load(
+        padded, op.join(batch, channel, [n * a.size(stride) + tap.var * a.size(step) for n, stride, tap, step in steps])
+    )
+
+
+def _window(
+    a: Algorithm, y: Value, size: Shape, kind: str, term: Callable[[Stage, list[Scalar], list[Any]], Scalar]
+) -> Stage:
+    """Reduces `term(padded input, index, taps)` over each window."""
+    node = y.producer
+    assert node is not None and isinstance(node.op, nn.Windowed)
+    op, x, none = node.op, node.inputs[0], [0] * len(size)
+
+    def stage(overhang: Sequence[Dim], tested: slice) -> Stage:
+        padded = padded_input(a, op, x, overhang, identity(kind, x.dtype), tested)
+        return a.compute(y.shape, lambda i: _reduction(kind, term(padded, i, taps := a.reduce_axes(size)), taps))
+
+    anywhere = [dims.MAX_DIM] * len(size)
+    a.window = Window(node, size, stage(none, slice(0)), stage(anywhere, slice(-1, None)))
+    return stage(none, slice(None))
 
 
 @rule(nn.Pool)
 def _pool(a: Algorithm, op: nn.Pool, y: Value, x: Value) -> Stage:
-    def element(i: list[Scalar]) -> Scalar:
-        taps = a.reduce_axes(op.window)
-        return _reduction(op.kind, _seen(a, op, x, identity(op.kind, x.dtype), i, taps), taps)
-
-    return a.compute(y.shape, element)
+    return _window(a, y, op.window, op.kind, functools.partial(_seen, a, op))
 
 
 @rule(nn.Conv)
 def _conv(a: Algorithm, op: nn.Conv, y: Value, x: Value, w: Value) -> Stage:
     if op.is_depthwise(w):
-        return _depthwise(a, op, y, x, w)
+        return _depthwise(a, op, y, w)
     batch, _, space = op.split(y.shape)
     inputs, outputs = w.shape[1], w.shape[0] // op.groups
     shape: Shape = (batch, *space, op.groups, outputs)
+    padded = padded_input(a, op, x, [0] * len(space))
 
     def element(i: list[Scalar]) -> Scalar:
         n, *position, group, column = i
         *taps, channel = axes = a.reduce_axes([*w.shape[2:], inputs])
-        seen = _seen(a, op, x, 0, op.join(n, group * a.size(inputs) + channel.var, position), taps)
+        seen = _seen(a, op, padded, op.join(n, group * a.size(inputs) + channel.var, position), taps)
         weight = a.load(w, [group * a.size(outputs) + column, channel.var, *(tap.var for tap in taps)])
-        return _reduction("sum", scalars.elementwise("mul", seen, weight), axes)
+        return _reduction("sum", tirx.Mul(seen, weight), axes)
 
     def regroup(i: list[Scalar]) -> Scalar:
         n, channel, position = op.split(i)
@@ -288,17 +320,15 @@ def _conv(a: Algorithm, op: nn.Conv, y: Value, x: Value, w: Value) -> Stage:
 
     total = a.compute(shape, element)
     assert y.producer is not None
-    a.contraction = Contraction(y.producer, total, (y.rank - 1,), tuple(range(y.rank - 1)), y.rank, to_result)
+    a.contractions.append(Contraction(y.producer, total, (y.rank - 1,), tuple(range(y.rank - 1)), y.rank, to_result))
     return a.compute(y.shape, regroup)
 
 
-def _depthwise(a: Algorithm, op: nn.Conv, y: Value, x: Value, w: Value) -> Stage:
-    def element(i: list[Scalar]) -> Scalar:
+def _depthwise(a: Algorithm, op: nn.Conv, y: Value, w: Value) -> Stage:
+    def term(padded: Stage, i: list[Scalar], taps: list[Any]) -> Scalar:
         n, channel, position = op.split(i)
-        taps = a.reduce_axes(w.shape[2:])
         source = indices.reshape([channel], w.shape[:1], (op.groups, w.shape[0] // op.groups), a.size)[0]
-        seen = _seen(a, op, x, 0, op.join(n, source, position), taps)
-        weight = a.load(w, [channel, 0, *(tap.var for tap in taps)])
-        return _reduction("sum", scalars.elementwise("mul", seen, weight), taps)
+        seen = _seen(a, op, padded, op.join(n, source, position), taps)
+        return tirx.Mul(seen, a.load(w, [channel, 0, *(tap.var for tap in taps)]))
 
-    return a.compute(y.shape, element)
+    return _window(a, y, w.shape[2:], "sum", term)

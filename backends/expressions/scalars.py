@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from tvm import tirx
 
+from tenon.errors import UnsupportedError
 from tenon.ir.nn.elementwise import cast_range
 from tenon.ir.types import BF16, BOOL, F16, DType, compute_type, is_float
 
@@ -27,6 +28,12 @@ def dtype_of(x: Scalar) -> DType:
 def literal(value: Any, dtype: Any) -> Scalar:
     dtype = np.dtype(dtype)
     return tirx.FloatImm(dtype.name, float(value)) if is_float(dtype) else tirx.IntImm(dtype.name, int(value))
+
+
+def index_literal(value: int) -> Scalar:
+    if not -(2**63) <= value < 2**63:
+        raise UnsupportedError(f"a size, stride or offset in the model comes to {value}, which does not fit in 64 bits")
+    return tirx.IntImm("int64", value)
 
 
 def like(x: Scalar, value: Any) -> Scalar:

@@ -73,7 +73,8 @@ class Gelu(Composite, Pointwise):
 
     def decompose(self, x: Value) -> Value:
         if self.approximate:
-            return x * 0.5 * (1 + elementwise("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+            # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
+            return x * elementwise("sigmoid", math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
         return x * 0.5 * (1 + elementwise("erf", x * math.sqrt(0.5)))
 
 

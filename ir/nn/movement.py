@@ -115,7 +115,10 @@ class Pad(Op):
     def infer(self, x: TensorType, fill: TensorType) -> TensorType:
         self.expect(fill == TensorType(x.dtype, ()), "the fill must be a scalar of the same dtype", x, fill)
         self.expect(x.rank == len(self.before) == len(self.after), "needs two amounts per axis", x)
-        return TensorType(x.dtype, tuple(a + d + b for a, d, b in zip(self.before, x.shape, self.after, strict=True)))
+        return TensorType(x.dtype, self.output_shape(x.shape))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return tuple(a + d + b for a, d, b in zip(self.before, shape, self.after, strict=True))
 
     def evaluate(self, x: Array, fill: Array) -> Array:
         amounts: Any = list(zip(self.before, x.shape, self.after, strict=True))

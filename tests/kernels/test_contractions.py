@@ -63,7 +63,7 @@ def test_attention_reads_and_writes_through_transposes(target):
         return nn.reshape(nn.transpose(mixed, (0, 2, 1, 3)), (*x.shape[:2], 32))
 
     sizes = [{"b": 1, "n": 1}, {"b": 3, "n": 17}, {"b": 2, "n": 65}]
-    assert check(attention, ("b", "n", 8), target=target, sizes=sizes).stats["kernels"] == 6
+    assert check(attention, ("b", "n", 8), target=target, sizes=sizes).stats["kernels"] == 4
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16", BF16, "int32", "int64", "uint8"])

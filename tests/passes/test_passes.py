@@ -12,13 +12,24 @@ from filecheck.options import parse_argv_options
 
 from support.graphs import assert_same, random_feeds
 from tenon.ir.interpreter import interpret
+from tenon.ir.kernel import WinogradWeights
 from tenon.ir.parser import parse_graph
 from tenon.ir.verifier import verify
 from tenon.passes import pipeline
 from tenon.passes.manager import Options
 
 PASSES = {step.name: step for step in pipeline.PORTABLE + pipeline.TO_KERNELS}
-OPTIONS = Options(frozenset(pipeline.OPTIMIZERS), panel_width=lambda *problem: 4)
+
+
+class FixedLayouts:
+    def panel_width(self, rows, columns, depth, dtype):
+        return 4
+
+    def winograd(self, op, weights, result):
+        return WinogradWeights(weights, 4, (2, 2))
+
+
+OPTIONS = Options(frozenset(pipeline.OPTIMIZERS), FixedLayouts())
 
 
 def cases():

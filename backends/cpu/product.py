@@ -1,0 +1,164 @@
+"""One contraction of a kernel as a schedule sees it: its factors, its panels and its epilogue."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from tenon.backends.cpu.code import Memory, Register
+from tenon.backends.cpu.frame import Frame
+from tenon.backends.cpu.tiles import Place, RegisterTile
+from tenon.backends.cpu.tiling import Problem, Tiling, default_tiling
+from tenon.backends.cpu.transposes import transpose_block
+from tenon.backends.expressions import indices
+from tenon.backends.expressions.algorithm import Contraction
+from tenon.ir import dims
+from tenon.ir.dims import Dim
+from tenon.ir.kernel import PackedWeights
+from tenon.ir.types import compute_type
+
+
+class Product:
+    def __init__(self, frame: Frame, contraction: Contraction) -> None:
+        self.frame, self.code, self.vectors, self.evaluator = frame, frame.code, frame.vectors, frame.evaluator
+        self.contraction, self.node = contraction, contraction.node
+        self.shape = frame.algorithm.shapes[contraction.stage.name]
+        self.dtype = self.node.output.dtype
+        self.computed = compute_type(self.dtype).name
+
+        total = contraction.stage.op.body[0]
+        self._left, self._right = total.source[0].a, total.source[0].b
+        self._depth_names = [axis.var.name for axis in total.axis]
+        self.depth_shape = [self.evaluator.index(axis.dom.extent, self.evaluator.globals) for axis in total.axis]
+        self.depth, self.columns = dims.product(self.depth_shape), self.shape[contraction.column]
+        self.origin: list[Dim] = [0] * len(self.shape)
+        self.row_axes = [axis for axis in contraction.rows if self.shape[axis] != 1]
+
+        self.packing: PackedWeights | None = None
+        self.packed: Memory | None = None
+        source = self.node.inputs[1].producer
+        if source is not None and isinstance(source.op, PackedWeights):
+            self.packing = source.op
+            self.packed = frame.inputs[frame.algorithm.block.args.index(source.inputs[0])]
+
+    def default_tiling(self, rows: Dim) -> Tiling:
+        problem = Problem(rows, self.columns, self.depth, self.dtype)
+        return default_tiling(problem, self.frame.target, self.packing.width if self.packing else None)
+
+    def size(self, axes: Sequence[int]) -> Dim:
+        return dims.product(self.shape[axis] for axis in axes)
+
+    def place(self, index: Sequence[Dim], axes: Sequence[int], flat: Dim) -> list[Dim]:
+        return indices.place(index, self.shape, axes, flat)
+
+    def at_column(self, index: Sequence[Dim], column: Dim) -> list[Dim]:
+        return self.place(index, [self.contraction.column], column)
+
+    def left(self, index: Sequence[Dim], depth: Sequence[Dim]) -> Register:
+        return self._factor(self._left, index, depth)
+
+    def _factor(self, expr: Any, index: Sequence[Dim], depth: Sequence[Dim]) -> Register:
+        bindings = self.evaluator.bind(self.contraction.stage, index).extended(self._depth_names, depth)
+        return self.evaluator.value(expr, bindings)
+
+    def _slopes(self, read: Callable[[Dim], object], extent: Dim) -> set[Dim | None]:
+        """How each address that `read(position)` loads grows with the position; None if unevenly."""
+        with self.code.trial(), self.code.loop(dims.maximum(extent, 2)) as position, self.vectors.watch() as addresses:
+            read(position)
+        assert isinstance(position, dims.Expr)
+        return {dims.coefficient(address, position) for address in addresses}
+
+    def rows_are_evenly_spaced(self) -> bool:
+        def read(row: Dim) -> None:
+            self.left(self.place(self.origin, self.row_axes, row), [0] * len(self.depth_shape))
+
+        return None not in self._slopes(read, self.size(self.row_axes))
+
+    def register_tile(self, tiling: Tiling) -> RegisterTile:
+        """Its run is the longest that the left operand holds evenly spaced."""
+        shape, count = self.depth_shape, len(self.depth_shape)
+
+        def read(first: int, position: Dim) -> None:
+            self.left(self.origin, indices.place([0] * count, shape, range(first, count), position))
+
+        first = 0
+        while first < count - 1 and None in self._slopes(functools.partial(read, first), dims.product(shape[first:])):
+            first += 1
+        return RegisterTile(self.frame, tiling, self.dtype, shape[:first], dims.product(shape[first:]))
+
+    def left_rows(self, rows: Sequence[Sequence[Dim]]) -> Callable[[int, Sequence[Dim], Dim], Register]:
+        """The left operand of a register tile whose rows have these indices."""
+        return lambda row, outer, position: self.left(
+            rows[row], [*outer, *indices.unflatten(position, self.depth_shape[len(outer) :])]
+        )
+
+    def each_column(self, tiling: Tiling, panel: Dim, body: Callable[[Dim], None]) -> None:
+        """Calls the body with vectors of the places in the panel that hold real columns."""
+        code, lanes, width = self.code, tiling.lanes, tiling.width
+
+        def whole() -> None:
+            self.vectors.sweep(width, [width if width.bit_count() == 1 else lanes], body)
+
+        def part() -> None:
+            self.vectors.sweep(code.let(self.columns % width), [lanes], body)
+
+        if self.columns % width == 0:
+            whole()
+        elif self.columns // width == 0:
+            part()
+        else:
+            code.branch(code.less(panel, self.columns // width), whole, part)
+
+    def pack(self, tiling: Tiling, index: Sequence[Dim], first_panel: Dim, panels: Dim, memory: Memory) -> None:
+        """Copies panels of the right operand to the start of the memory."""
+        code, width = self.code, tiling.width
+        is_transposed = len(self.depth_shape) == 1 and self._slopes(
+            lambda k: self._factor(self._right, index, [k]), self.depth
+        ) == {1}
+        with code.loop(panels) as offset:
+            panel, start = first_panel + offset, offset * self.depth * width
+
+            def copy_rows(first: Dim = 0) -> None:
+                with ExitStack() as loops:
+                    depth = [loops.enter_context(code.loop(extent, first)) for extent in self.depth_shape]
+                    row = start + indices.flatten(depth, self.depth_shape) * width
+
+                    def copy(place: Dim) -> None:
+                        value = self._factor(self._right, self.at_column(index, panel * width + place), depth)
+                        self.vectors.store(memory, row + place, value)
+
+                    if self.columns % width != 0:
+                        self.vectors.store_whole(memory, row, code.constant(0, self.computed), width)
+                    self.each_column(tiling, panel, copy)
+
+            if is_transposed and tiling.lanes > 1:
+                self._pack_transposed(tiling, index, panel, Place(memory, start))
+                copy_rows(self.depth // tiling.lanes * tiling.lanes)
+            else:
+                copy_rows()
+
+    def _pack_transposed(self, tiling: Tiling, index: Sequence[Dim], panel: Dim, place: Place) -> None:
+        """Reads vectors along the depth and turns them in registers. Places past the last column repeat it."""
+        code, lanes = self.code, tiling.lanes
+        with code.loop(tiling.vectors) as group:
+            first = panel * tiling.width + group * lanes
+            columns = [code.let(dims.minimum(first + n, self.columns - 1)) for n in range(lanes)]
+            with code.loop(self.depth // lanes) as step:
+                with self.vectors.vector(lanes) as lane:
+                    read = [self._factor(self._right, self.at_column(index, n), [step * lanes + lane]) for n in columns]
+                for n, row in enumerate(transpose_block(code, read)):
+                    address = place.offset + (step * lanes + n) * tiling.width + group * lanes
+                    self.vectors.store_whole(place.memory, address, row, lanes)
+
+    def finish_row(self, tiling: Tiling, index: Sequence[Dim], panel: Dim, sums: Place) -> None:
+        """Applies the fused ops to one row of a tile, and stores it."""
+
+        def finish(place: Dim) -> None:
+            at = self.contraction.to_result(self.at_column(index, panel * tiling.width + place))
+            self.frame.finish(
+                self.node, self.contraction.stage, at, self.vectors.load(sums.memory, sums.offset + place)
+            )
+
+        self.each_column(tiling, panel, finish)

@@ -1,0 +1,152 @@
+"""The register tile: the innermost loops of every matrix product.
+
+Tiles of each height have code of their own, since a guard inside a tile costs more than half its speed.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from tenon.backends.cpu import functions
+from tenon.backends.cpu.code import Memory, Register, Variable
+from tenon.backends.cpu.frame import LINE_BYTES, Frame
+from tenon.backends.cpu.tiling import Tiling
+from tenon.backends.expressions import indices, scalars
+from tenon.ir import dims
+from tenon.ir.dims import Dim
+from tenon.ir.types import DType, compute_type, is_float
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where something starts in memory."""
+
+    memory: Memory
+    offset: Dim
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Fetches the panel at `offset` while `tiles` tiles are summed. This is the one at `tile` among them."""
+
+    offset: Dim
+    tile: Dim
+    tiles: Dim
+
+
+class Rows:
+    """Rows cut into the fewest tiles, whose heights differ by one at most."""
+
+    def __init__(self, frame: Frame, rows: Dim, tallest: int) -> None:
+        self.code, self.tallest = frame.code, tallest
+        self.count = self.code.let(dims.ceildiv(rows, tallest))
+        self._short = self.code.let(rows // self.count)
+        self._taller = self.code.let(rows - self._short * self.count)
+        self.heights = list(range(tallest, 0, -1))
+        if isinstance(self._short, int):
+            self.heights = [self._short + 1, self._short] if self._taller != 0 else [self._short]
+
+    def tile(self, number: Dim) -> tuple[Dim, Dim]:
+        """The first row and the height."""
+        first = number * self._short + dims.minimum(number, self._taller)
+        return self.code.let(first), self.code.let(self._short + dims.less(number, self._taller))
+
+    def for_height(self, height: Dim, write: Callable[[int], None]) -> None:
+        def pick(first: int, *others: int) -> None:
+            if others:
+                self.code.branch(self.code.equal(height, first), lambda: write(first), lambda: pick(*others))
+            else:
+                write(first)
+
+        pick(*self.heights)
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    frame: Frame
+    tiling: Tiling
+    dtype: DType
+    outer: Sequence[Dim]
+    run: Dim
+    """The depth is a nest of `outer` loops around one `run`, along which the left operand is evenly spaced."""
+
+    def sum(
+        self,
+        height: int,
+        *,
+        left: Callable[[int, Sequence[Dim], Dim], Register],
+        panel: Place,
+        result: Place,
+        stride: Dim,
+        prefetch: Prefetch | None = None,
+    ) -> None:
+        """`left(row, outer index, place in the run)` times a panel. Rows of the result are `stride` apart."""
+        code, vectors, tiling = self.frame.code, self.frame.vectors, self.tiling
+        computed = compute_type(self.dtype).name
+        totals = [[Variable(code, computed, tiling.lanes) for _ in range(tiling.vectors)] for _ in range(height)]
+        for total in (total for row in totals for total in row):
+            total.set(code.constant(0, computed))
+        fetch = self._prefetcher(height, panel.memory, prefetch)
+
+        with ExitStack() as loops:
+            outer = [loops.enter_context(code.loop(extent)) for extent in self.outer]
+            runs_done = indices.flatten(outer, self.outer)
+
+            def step(position: Dim) -> None:
+                start = panel.offset + (runs_done * self.run + position) * tiling.width
+                right = [self._load(panel.memory, start + n * tiling.lanes) for n in range(tiling.vectors)]
+                for row, row_totals in enumerate(totals):
+                    scalar = left(row, outer, position)
+                    for total, vector in zip(row_totals, right, strict=True):
+                        total.set(self._multiply_add(scalar, vector, total.value))
+
+            turns = self.run // tiling.unroll
+            with code.loop(turns) as turn:
+                fetch(runs_done * turns + turn)
+                for n in range(tiling.unroll):
+                    step(turn * tiling.unroll + n)
+            with code.loop(self.run, turns * tiling.unroll) as position:
+                step(position)
+
+        for row, row_totals in enumerate(totals):
+            for n, total in enumerate(row_totals):
+                address = result.offset + row * stride + n * tiling.lanes
+                vectors.store_whole(result.memory, address, total.value, tiling.lanes)
+
+    def _prefetcher(self, height: int, memory: Memory, prefetch: Prefetch | None) -> Callable[[Dim], None]:
+        """Spreads the requests evenly over all turns, so that the loads never queue behind them."""
+        if prefetch is None:
+            return lambda turn: None
+        code, tiling = self.frame.code, self.tiling
+        per_turn = tiling.unroll * tiling.width
+        lines = -(-per_turn * np.dtype(memory.dtype).itemsize // LINE_BYTES)
+        # A short tile comes only from a few rows, so it may be the only one.
+        fewest = prefetch.tiles if isinstance(prefetch.tiles, int) else 2 if 3 * height > 2 * tiling.rows else 1
+        requests = -(-lines // max(fewest, 1))
+        pace = code.let(dims.ceildiv(per_turn, prefetch.tiles * requests))
+        turns = dims.product(self.outer) * (self.run // tiling.unroll)
+        start = code.let(prefetch.offset + prefetch.tile * turns * requests * pace)
+
+        def fetch(turn: Dim) -> None:
+            for n in range(requests):
+                self.frame.vectors.prefetch(memory, start + (turn * requests + n) * pace)
+
+        return fetch
+
+    def _load(self, memory: Memory, address: Dim) -> Register:
+        stored = self.frame.vectors.load_whole(memory, address, self.tiling.lanes)
+        if stored.dtype == compute_type(self.dtype).name:
+            return stored
+        return self.frame.evaluator.apply(functools.partial(scalars.widen, dtype=self.dtype), stored)
+
+    def _multiply_add(self, a: Register, b: Register, total: Register) -> Register:
+        code = self.frame.code
+        if is_float(self.dtype):
+            return functions.multiply_add(code, a, b, total)
+        return code.op(tirx.Add, code.op(tirx.Mul, a, b), total)

@@ -1,0 +1,35 @@
+"""Transposes a square block that is held in vector registers."""
+
+from collections.abc import Sequence
+
+from tvm import tirx
+
+from tenon.backends.cpu.code import Code, Register
+
+_GROUP = 4
+"""Shuffles are cheapest within groups of four lanes."""
+
+
+def transpose_block(code: Code, rows: Sequence[Register]) -> list[Register]:
+    """As many rows as each has lanes, a power of two. Each round swaps one bit of the row with one of the lane."""
+    size, dtype = len(rows), rows[0].dtype
+    block = [Register(row.spread(size), dtype, size) for row in rows]
+
+    def exchange(distance: int, low: list[int], high: list[int]) -> None:
+        for first in (n for n in range(size) if not n & distance):
+            pair = [block[first].expr, block[first + distance].expr]
+            for n, lanes in ((first, low), (first + distance, high)):
+                block[n] = code.keep(Register(tirx.Shuffle(pair, lanes), dtype, size))
+
+    distance = 1
+    if size >= _GROUP:
+        # Interleaving rows 2 apart and then rows 1 apart transposes each group of four.
+        low = [lane // _GROUP * _GROUP + lane % _GROUP // 2 + lane % 2 * size for lane in range(size)]
+        for apart in (2, 1):
+            exchange(apart, low, [lane + 2 for lane in low])
+        distance = _GROUP
+    while distance < size:
+        low = [lane - distance + size if lane & distance else lane for lane in range(size)]
+        exchange(distance, low, [lane + distance for lane in low])
+        distance *= 2
+    return block
