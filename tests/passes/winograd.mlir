@@ -1,0 +1,19 @@
+// ----- the weights are stored by point
+// CHECK: kernel.winograd_weights{{.*}}(tensor<1x1x4x4x1x4xf32>) -> tensor<1x1x3x3xf32>
+// CHECK-NEXT: nn.conv
+"tenon.graph"() ({
+^bb0(%x: tensor<1x6x6x1xf32>):
+  %w = "nn.constant"() {value = dense<[[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]]]]> : tensor<1x1x3x3xf32>}
+  %y = "nn.conv"(%x, %w) {strides = [1, 1], dilations = [1, 1], before = [1, 1], after = [1, 1], channels_last = true, groups = 1}
+  "tenon.yield"(%y)
+})
+
+// ----- not with a stride
+// CHECK-NOT: winograd
+// CHECK: nn.conv
+"tenon.graph"() ({
+^bb0(%x: tensor<1x6x6x1xf32>):
+  %w = "nn.constant"() {value = dense<[[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]]]]> : tensor<1x1x3x3xf32>}
+  %y = "nn.conv"(%x, %w) {strides = [2, 1], dilations = [1, 1], before = [1, 1], after = [1, 1], channels_last = true, groups = 1}
+  "tenon.yield"(%y)
+})
