@@ -18,7 +18,7 @@ class DimNames:
         labels = {dim for info in manifest.inputs for dim in info.shape if isinstance(dim, str)}
         others = {dim for info in manifest.outputs for dim in info.shape if isinstance(dim, str)} | labels
         self._shown: dict[str, str] = {}
-        spellings = {}
+        spellings: dict[str, str] = {}
         for label in labels:
             numbered = _NUMBERED.fullmatch(label)
             if numbered and (name := numbered[1]) in labels:

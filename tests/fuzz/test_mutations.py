@@ -2,34 +2,47 @@
 
 import pytest
 
-from support.mutations import artifact_file, attempt, ir_text, model_file
+from conformance import node_cases
+from support.mutations import artifact_file, attempt, ir_text, model_file, node_case
 from support.workers import CrashError, Worker
 
 
 @pytest.fixture(scope="module")
-def worker():
+def check(tmp_path_factory):
+    """Tries mutants, each given as a seed and any further arguments of its kind."""
+    folder = tmp_path_factory.mktemp("mutants")
+
+    def check(kind, mutants):
+        ran, crashes = set(), []
+        for seed, *args in mutants:
+            try:
+                ran.add(worker.call(attempt, kind, seed, folder, *args))
+            except CrashError as error:
+                crashes.append(f"seed {seed}: {error}")
+        assert not crashes, "\n".join(crashes)
+        assert ran == {True, False}, "some mutants should run, and some should be refused"
+
     with Worker(timeout=60) as worker:
-        yield worker
+        yield check
 
 
 @pytest.mark.parametrize(
-    ("kind", "seeds"),
+    ("kind", "first", "end"),
     [
-        (model_file, range(100)),
-        (ir_text, range(100)),
-        (artifact_file, range(400)),
-        pytest.param(model_file, range(100, 2000), marks=pytest.mark.full),
-        pytest.param(ir_text, range(100, 2000), marks=pytest.mark.full),
-        pytest.param(artifact_file, range(400, 10_000), marks=pytest.mark.full),
+        (model_file, 0, 100),
+        (ir_text, 0, 100),
+        (artifact_file, 0, 400),
+        pytest.param(model_file, 100, 2000, marks=pytest.mark.full),
+        pytest.param(ir_text, 100, 2000, marks=pytest.mark.full),
+        pytest.param(artifact_file, 400, 10_000, marks=pytest.mark.full),
     ],
-    ids=lambda value: getattr(value, "__name__", None) or str(len(value)),
 )
-def test_a_mutant_gives_a_result_or_a_tenon_error(worker, tmp_path, kind, seeds):
-    ran, crashes = set(), []
-    for seed in seeds:
-        try:
-            ran.add(worker.call(attempt, kind, seed, tmp_path))
-        except CrashError as error:
-            crashes.append(f"seed {seed}: {error}")
-    assert not crashes, "\n".join(crashes)
-    assert ran == {True, False}, "some mutants should run, and some should be refused"
+def test_mutated_files(check, kind, first, end):
+    check(kind, [(seed,) for seed in range(first, end)])
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1800)
+def test_mutated_node_cases(check):
+    cases = [case for case in node_cases.collect() if not case.is_expansion]
+    check(node_case, enumerate(cases * 2))

@@ -138,6 +138,15 @@ def model_file(rng, folder):
     use(tenon.compile(path))
 
 
+def node_case(rng, folder, case):
+    """These reach every converter, and are run on the case's own inputs."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for _ in range(rng.choice([1, 1, 2])):
+        mutate_proto(rng, model)
+    (folder / "mutant.onnx").write_bytes(model.SerializeToString())
+    tenon.onnx_backend.run_model(folder / "mutant.onnx", case.inputs, threads=1)
+
+
 def ir_text(rng, folder):
     path = rng.choice([*TEXT_MODELS, *sorted((TESTS / "ir").glob("*.mlir"))])
     text = mutate_text(rng, path.read_text() if path.suffix == ".mlir" else str(tenon.import_model(path)))
@@ -164,11 +173,11 @@ def artifact_file(rng, folder):
     use(tenon.load(path, verify=rng.random() < 0.5))
 
 
-def attempt(kind, seed, folder):
+def attempt(kind, seed, folder, *args):
     """Whether the mutant gave a result. Call it in a worker, since it limits the process."""
     _limit_memory()
     try:
-        kind(random.Random(seed), folder)
+        kind(random.Random(seed), folder, *args)
     except tenon.TenonError:
         return False
     return True
