@@ -146,6 +146,7 @@ class Importer:
         operands = [branching.narrowed(scope.operand(name), scope) for name in proto.input]
         either = next((operand for operand in operands if isinstance(operand, branching.Either)), None)
         if either is not None:
+            self._steps_left -= len(operands)  # each may double the work
             build = functools.partial(self._named_results, proto)
             results = iter(branching.branch(either.condition, scope, build, build, apart=True))
             return [next(results) if name else None for name in proto.output]

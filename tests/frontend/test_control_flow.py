@@ -118,7 +118,7 @@ def test_nesting_has_a_limit(model):
 
 def test_the_work_on_uncertain_ranks_is_bounded(model, monkeypatch):
     monkeypatch.setattr("tenon.frontend.importer._FREE_STEPS", 0)
-    inputs = ", ".join(f"float[n{i}] x{i}" for i in range(20))
+    inputs = ", ".join(f"float[n] x{i}" for i in range(20))
     nodes = "".join(squeezed(f"s{i}", f"x{i}") for i in range(20))
     total = f"y = Sum({', '.join(f's{i}' for i in range(20))})"
     with pytest.raises(UnsupportedError, match="too many combinations"):
