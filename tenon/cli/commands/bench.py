@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 import tenon
-from tenon.cli import arrays, made_up, models, options, report, text, timing
+from tenon.cli import arrays, models, options, report, text, timing
 from tenon.cli.display import Display
+from tenon.tools.inputs import complete
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def execute(args: argparse.Namespace) -> None:
     # An input that --constant fixed is no longer one of the module's.
     shapes = {name: shape for name, shape in args.shape.items() if name not in args.constant}
     with tenon.Session(module, threads=args.threads) as session, Display() as display:
-        feeds = made_up.complete(session, module.inputs, given, shapes)
+        feeds = complete(session, module.inputs, given, shapes)
         result = timing.measure(session, feeds, display, args.runs)
 
     if args.json:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tenon.cli import made_up
 from tenon.errors import InputError
 from tenon.runtime.manifest import TensorInfo
+from tenon.tools.inputs import complete
 
 
 class Accepting:
@@ -27,24 +27,24 @@ def shapes_of(feeds):
 
 def test_dims_follow_from_other_inputs():
     inputs = floats(mask=("b", "n + past", "max((n // 2), 9) + -1*n"), ids=("b", "n"), cache=("b", "past", "n1", "n#1"))
-    feeds = made_up.complete(Accepting(), inputs, {}, {"ids": (2, 5)})
+    feeds = complete(Accepting(), inputs, {}, {"ids": (2, 5)})
     assert shapes_of(feeds) == {"mask": (2, 69, 4), "ids": (2, 5), "cache": (2, 64, 64, 64)}
 
 
 def test_a_given_array_sizes_the_rest():
     given = {"x": np.zeros((3, 7), np.float32)}
-    feeds = made_up.complete(Accepting(), floats(x=("b", "n"), y=("n",), z=()), given, {})
+    feeds = complete(Accepting(), floats(x=("b", "n"), y=("n",), z=()), given, {})
     assert feeds["x"] is given["x"]
     assert shapes_of(feeds) == {"x": (3, 7), "y": (7,), "z": ()}
 
 
 def test_an_optional_input_keeps_its_default():
     inputs = [*floats(x=(2,)), TensorInfo("w", np.dtype(np.float32), (2,), optional=True)]
-    assert list(made_up.complete(Accepting(), inputs, {}, {})) == ["x"]
+    assert list(complete(Accepting(), inputs, {}, {})) == ["x"]
 
 
 def test_other_sizes_are_tried():
     session = Accepting(lambda feeds: feeds["x"].shape[1] > 200)
-    assert shapes_of(made_up.complete(session, floats(x=("b", "width")), {}, {})) == {"x": (1, 256)}
+    assert shapes_of(complete(session, floats(x=("b", "width")), {}, {})) == {"x": (1, 256)}
     with pytest.raises(InputError, match=r"refused\n.*--shape"):
-        made_up.complete(Accepting(lambda feeds: False), floats(x=("b", "width")), {}, {})
+        complete(Accepting(lambda feeds: False), floats(x=("b", "width")), {}, {})

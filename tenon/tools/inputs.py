@@ -1,25 +1,24 @@
-"""Inputs for timing a module when the user gives none."""
+"""Valid inputs for a model when the user gives none."""
 
 import ast
 import itertools
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-import tenon
-from tenon.cli.arrays import Arrays
 from tenon.errors import InputError
 from tenon.runtime.manifest import TensorInfo
 
+Arrays = dict[str, NDArray[Any]]
 Shape = tuple[int | str, ...]
 
 # A module does not say which values it accepts, so these are tried in turn. Ones make full masks and safe divisors;
 # zeros are in range for any table.
-_FREE_SIZES = (64, 1, 256)
+_FREE_SIZES = (64, 1, 256, 512, 16, 1024)
 _INTEGERS = (1, 0)
 
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
@@ -30,10 +29,22 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 }
 
 
+class Runner(Protocol):
+    def run(self, feeds: Mapping[str, Any]) -> object:
+        """Raises InputError for inputs that the model refuses."""
+
+
 def complete(
-    session: tenon.Session, inputs: Sequence[TensorInfo], given: Arrays, shapes: Mapping[str, Shape]
+    session: Runner,
+    inputs: Sequence[TensorInfo],
+    given: Arrays,
+    shapes: Mapping[str, Shape],
+    ranges: Mapping[str, range] | None = None,
 ) -> Arrays:
-    """The given arrays, and made-up ones for the other inputs, such that the session runs."""
+    """The given arrays, and made-up ones for the other inputs, such that the session runs.
+
+    `ranges` has likely values for some integer inputs. Those are tried first.
+    """
     names = [info.name for info in inputs]
     for name in shapes:
         if name not in names:
@@ -44,11 +55,13 @@ def complete(
     known = {**shapes, **{name: array.shape for name, array in given.items()}}
 
     failures = []
-    for free_size, integer in itertools.product(_FREE_SIZES, _INTEGERS):
+    guesses: list[Mapping[str, range]] = [ranges, {}] if ranges else [{}]
+    for likely, free_size, integer in itertools.product(guesses, _FREE_SIZES, _INTEGERS):
         sizes = _size_dims(inputs, known, free_size)
-        feeds = dict(given)
+        feeds, random = dict(given), np.random.default_rng(0)
         for info in wanted:
-            feeds[info.name] = _array(info, _concrete(info, shapes.get(info.name, info.shape), sizes), integer)
+            shape = _concrete(info, shapes.get(info.name, info.shape), sizes)
+            feeds[info.name] = _array(info, shape, likely.get(info.name, range(integer, integer + 1)), random)
         try:
             session.run(feeds)
         except InputError as error:
@@ -109,11 +122,11 @@ def _value(node: ast.expr) -> int:
     raise ValueError("not integer arithmetic")
 
 
-def _array(info: TensorInfo, shape: tuple[int, ...], integer: int) -> NDArray[Any]:
+def _array(info: TensorInfo, shape: tuple[int, ...], integers: range, random: np.random.Generator) -> NDArray[Any]:
     try:
         if info.dtype.kind in "biu":
-            return np.full(shape, integer, info.dtype)
+            return np.asarray(random.integers(integers.start, integers.stop, shape), info.dtype)
         # Values in [0, 1) keep logarithms and roots free of NaN.
-        return np.random.default_rng(0).random(shape, np.float32).astype(info.dtype, copy=False)
+        return random.random(shape, np.float32).astype(info.dtype, copy=False)
     except (MemoryError, ValueError, OverflowError) as error:
         raise InputError(f"not enough memory for input {info.name!r} of shape {list(shape)}") from error
