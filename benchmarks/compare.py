@@ -55,7 +55,7 @@ class Row:
 def main() -> int:
     args = _parse_arguments()
     try:
-        paths = {name: reference_models.fetch(name) for name in args.models or reference_models.MODELS}
+        paths = {name: reference_models.fetch(name) for name in args.models or reference_models.REFERENCE}
         rows = [row for name, path in paths.items() for row in compare(name, path, args.threads, args.rounds)]
     except (reference_models.UnavailableError, tenon.TenonError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -77,7 +77,7 @@ def main() -> int:
 def _parse_arguments() -> argparse.Namespace:
     known = ", ".join(reference_models.MODELS)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", metavar="MODEL", nargs="*", help=f"{known} (default: all)")
+    parser.add_argument("models", metavar="MODEL", nargs="*", help=f"{known} (default: the first ten)")
     parser.add_argument("--threads", metavar="N", type=options.positive, default=1, help="for each engine (default: 1)")
     parser.add_argument("--rounds", metavar="N", type=options.positive, default=9, help="default: 9")
     parser.add_argument("--check", action="store_true", help="also exit 1 if a speed-up is under its target")

@@ -39,6 +39,11 @@ def export_image_classifier(repo: str, path: str) -> None:
     _export(_Classifier(network), (torch.zeros(1, 3, 224, 224),), path, ["x"], ["y"])
 
 
+def export_speech_encoder(repo: str, path: str) -> None:
+    encoder = transformers.AutoModel.from_pretrained(repo, dtype=torch.float32).get_encoder()
+    _export(encoder, (torch.zeros(1, encoder.config.num_mel_bins, 3000),), path, ["x"], ["y"])
+
+
 def export_decoder(repo: str, path: str) -> None:
     network = transformers.AutoModelForCausalLM.from_pretrained(repo, dtype=torch.float32)
     config = network.config
@@ -63,7 +68,11 @@ def _export(
     program.save(path, external_data=False)
 
 
-EXPORTERS = {"image-classifier": export_image_classifier, "decoder": export_decoder}
+EXPORTERS = {
+    "image-classifier": export_image_classifier,
+    "speech-encoder": export_speech_encoder,
+    "decoder": export_decoder,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

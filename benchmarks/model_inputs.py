@@ -69,3 +69,8 @@ def decoding(new: int, seen: int) -> Arrays:
         "mask": np.ones((1, seen + new), np.int64),
     }
     return feeds | {f"past{slot}": random.standard_normal((1, 3, seen, 64), np.float32) / 2 for slot in range(60)}
+
+
+def spectrogram() -> Arrays:
+    """Thirty seconds of log-mel frames that change over time."""
+    return {"x": picture(80, 3000)["x"][:, 0] / 2}

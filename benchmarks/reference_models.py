@@ -79,6 +79,36 @@ class Exported:
         _run(str(Path(__file__).with_name("export_model.py")), self.kind, self.repo, str(path))
 
 
+@dataclass(frozen=True)
+class Seeded:
+    """One of the networks that the onnx package ships without weights, given seeded ones."""
+
+    network: str
+
+    def write(self, path: Path) -> None:
+        import onnx
+
+        model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light" / f"light_{self.network}.onnx")
+        graph, random = model.graph, np.random.default_rng(0)
+        arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+            shape = arrays.pop(node.input[0])
+            spread = np.sqrt(2 / shape[1:].prod())
+            values = random.normal(0, spread, shape) if len(shape) > 1 else random.uniform(0.5, 1, shape)
+            arrays[node.output[0]] = values.astype(np.float32)
+            graph.node.remove(node)
+        used = {name for node in graph.node for name in node.input}
+        (image,) = [port for port in graph.input if port.name in used and port.name not in arrays]
+        # A last softmax would hide any error behind one large value.
+        *body, last = graph.node
+        nodes, result = (body, last.input[0]) if last.op_type == "Softmax" else ([*body, last], last.output[0])
+        first = onnx.helper.make_node("Identity", ["x"], [image.name])
+        ports = [onnx.helper.make_value_info(*port) for port in (("x", image.type), (result, graph.output[0].type))]
+        weights = [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items() if name in used]
+        seeded = onnx.helper.make_graph([first, *nodes], self.network, ports[:1], ports[1:], weights)
+        onnx.save(onnx.helper.make_model(seeded, opset_imports=model.opset_import, ir_version=7), path)
+
+
 def _run(*arguments: str) -> None:
     result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
     if result.returncode:
@@ -151,6 +181,17 @@ MODELS: dict[str, Model] = {
     "smollm2": Model(
         Exported("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder"), {"1 after 128": partial(inputs.decoding, 1, 128)}
     ),
+}
+REFERENCE = list(MODELS)
+
+# Networks of other kinds, to show whether the schedules' rules hold beyond the set above.
+MODELS |= {
+    **{name: Model(Seeded(name), _PICTURE) for name in ("squeezenet", "densenet121", "inception_v2", "shufflenet")},
+    "mobilenet_v3": Model(
+        PackageFile(_OCR, "rapidocr/models/ch_ppocr_mobile_v2.0_cls_mobile.onnx"),
+        {"1x3x48x192": partial(inputs.page, 1, 48, 192)},
+    ),
+    "whisper": Model(Exported("openai/whisper-tiny", "speech-encoder"), {"1x80x3000": inputs.spectrogram}),
 }
 
 

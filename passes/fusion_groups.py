@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import heapq
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -18,7 +19,8 @@ from tenon.ir.kernel import Fused, PackedWeights, WinogradWeights
 MAX_MEMBERS = 64
 _MAX_ROW_PASSES = 3
 _WIDEST_VECTOR = 16
-_HOISTED = {"add", "sub", "mul", "div", "sqrt", "max", "min", "neg", "abs"}
+_CHEAP = {"add", "sub", "mul", "max", "min", "neg", "abs"}
+_HOISTED = {*_CHEAP, "div", "sqrt"}
 """Ops that LLVM moves out of a loop that does not change them."""
 
 _HOST = (nn.Constant, nn.Dims, nn.BindDims, nn.Guard, nn.Check, nn.RandomKey, nn.RegionOp, Fused)
@@ -32,6 +34,8 @@ class Read(enum.Enum):
     ALIGNED = "each element at its own place in the result"
     ROW = "each element for one row of the result"
     ONCE = "each element about once"
+    OVERLAPPING = "each element a few times, for the patches that hold it"
+    PICKED = "by a gather, any number of times"
     MANY = "each element many times"
     INNER_LOOP = "in the innermost loop of a matrix product"
     STORED = "only from memory"
@@ -87,6 +91,11 @@ class Group:
             return _keeps_runs(node) or (is_read_once and isinstance(op, nn.Transpose | nn.Slice))
         if isinstance(op, nn.Pointwise) and read is Read.ROW:
             return isinstance(op, nn.Cast) or (isinstance(op, nn.Elementwise) and op.kind in _HOISTED)
+        if isinstance(op, nn.Elementwise) and read is Read.OVERLAPPING:
+            varying = {x for x in node.inputs if nn.constant_of(x) is None}
+            return op.kind in _CHEAP and (len(varying) == 1 or _is_activation(node))
+        if isinstance(op, nn.Gather) and read is Read.PICKED:
+            return op.axis < node.inputs[0].rank - 1
         if isinstance(op, nn.Pointwise | nn.Pad | nn.Concat | nn.Gather | nn.GatherElements):
             return read in (Read.ALIGNED, Read.ONCE)
         if self.anchor is not None:
@@ -134,10 +143,14 @@ class Group:
                 read = _moved(own.read)
             case nn.Pad():
                 read = Read.ONCE if position == 0 else Read.STORED
+            case nn.Gather() | nn.GatherElements() if position == 0:
+                read = Read.PICKED
             case nn.Gather() | nn.GatherElements():
-                read = Read.ONCE if position == 1 and value.type.size == result.type.size else Read.MANY
+                read = Read.ONCE if value.type.size == result.type.size and own.read is not Read.PICKED else Read.MANY
             case nn.Reduce():
                 read = Read.ONCE
+            case nn.Conv() if self.family == "winograd" and position == 0:
+                read = Read.OVERLAPPING
             case nn.MatMul() | nn.Conv() if self.family not in ("depthwise", "winograd"):
                 read = Read.ONCE if position == 1 else Read.INNER_LOOP
             case _:
@@ -147,6 +160,12 @@ class Group:
 
 def _moved(read: Read) -> Read:
     return {Read.ALIGNED: Read.ONCE, Read.ROW: Read.MANY}.get(read, read)
+
+
+def _is_activation(node: Node) -> bool:
+    """Whether one operand is computed from the other alone, as in max(x, 0.1 * x)."""
+    pairs = itertools.permutations(node.inputs) if len(node.inputs) == 2 else ()
+    return any(b.producer and [x for x in b.producer.inputs if nn.constant_of(x) is None] == [a] for a, b in pairs)
 
 
 def _passes(node: Node) -> int:

@@ -41,7 +41,7 @@ def compiled(name):
     return path, tenon.compile(path)
 
 
-@pytest.mark.parametrize(("name", "make_feeds"), cases())
+@pytest.mark.parametrize(("name", "make_feeds"), list(cases()))
 def test_one_module_agrees_with_onnxruntime_at_every_shape(name, make_feeds):
     feeds = make_feeds()
     path, module = compiled(name)

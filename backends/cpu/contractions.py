@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tenon.backends.cpu import maps
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.tiles import Place, Prefetch, Rows
@@ -25,6 +26,8 @@ def schedule(frame: Frame) -> Dim:
     """Writes the kernel, and returns its cost in flops."""
     (contraction,) = frame.algorithm.contractions
     product = Product(frame, contraction)
+    if product.packing is not None and product.packing.width == 1 < frame.lanes:
+        return maps.schedule(frame)  # too few columns to fill a vector, so vectors run along the depth
     # Rows are numbered along lines. One line holds them all, unless that would divide by a run-time size.
     axes = product.row_axes
     is_one_line = all(isinstance(product.shape[axis], int) for axis in axes[1:]) or product.rows_are_evenly_spaced()

@@ -1,4 +1,4 @@
-"""Float functions on vectors. fp32 `exp`, `erf` and `tanh` are fitted here; the rest come from LLVM or libm.
+"""Float functions on vectors. Those in `_FITTED` are fitted here for fp32; the rest come from LLVM or libm.
 
 The coefficients minimise the largest relative error over each function's range (iteratively reweighted least
 squares). Every clamp is a comparison that is false for NaN, so NaN passes through.
@@ -21,6 +21,13 @@ _ERF_BOTTOM = (1, 0.501421273, 0.113819256, 0.0149143394, 0.0011573839, 3.827001
 _TANH_TOP = (1, 0.133810267, 0.0034955896, 2.06091045e-05, 1.33546889e-08)
 _TANH_BOTTOM = (1, 0.467143416, 0.0258769877, 0.000328563707, 7.77657021e-07)
 
+_LOG = (
+    *(-0.49999997, 0.333333254, -0.250007778, 0.200016364, -0.166270941),
+    *(0.141961485, -0.131140321, 0.127773106, -0.077780202),
+)
+
+_SMALLEST_NORMAL = 2.0**-126
+_SQRT_HALF_BITS = 0x3F3504F3
 _LN2_HIGH = 0.693359375  # 9 bits, so its product with an exponent is exact
 _ROUNDER = 1.5 * 2**23  # adding it leaves a rounded integer in the low bits
 
@@ -90,6 +97,35 @@ def _exp(code: Code, x: Register) -> Register:
     return code.op(tirx.Mul, _polynomial(code, r, [2 * c for c in _EXP]), scale)
 
 
+def _expm1(code: Code, x: Register) -> Register:
+    """Near 0, the polynomial without its leading 1. Elsewhere nothing cancels."""
+    is_small = code.op(tirx.LT, call(code, "fabs", x), math.log(2) / 2)
+    small = code.op(tirx.Mul, x, _polynomial(code, x, _EXP[1:]))
+    return code.op(tirx.Select, is_small, small, code.op(tirx.Sub, _exp(code, x), 1))
+
+
+def _log(code: Code, x: Register) -> Register:
+    """log x = n ln 2 + log(1 + f), with 1 + f between the square roots of 1/2 and 2."""
+    bits = code.convert(tirx.reinterpret, "int32", x)
+    exponent = code.op(tirx.RShift, code.op(tirx.Sub, bits, _SQRT_HALF_BITS), 23)
+    mantissa = code.op(tirx.Sub, bits, code.op(tirx.LShift, exponent, 23))
+    f = code.op(tirx.Sub, code.convert(tirx.reinterpret, "float32", mantissa), 1)
+    near_one = multiply_add(code, code.op(tirx.Mul, f, f), _polynomial(code, f, _LOG), f)
+    result = multiply_add(code, code.convert(tirx.Cast, "float32", exponent), math.log(2), near_one)
+    result = code.op(tirx.Select, code.op(tirx.LT, x, math.inf), result, x)
+    result = code.op(tirx.Select, code.op(tirx.LT, x, _SMALLEST_NORMAL), -math.inf, result)
+    return code.op(tirx.Select, code.op(tirx.LT, x, 0), math.nan, result)
+
+
+def _log1p(code: Code, x: Register) -> Register:
+    """log(u) for the rounded u = 1 + x, corrected to first order for what the rounding lost."""
+    u = code.op(tirx.Add, x, 1)
+    lost = code.op(tirx.Div, code.op(tirx.Sub, x, code.op(tirx.Sub, u, 1)), u)
+    is_ordinary = code.op(tirx.And, code.op(tirx.GT, u, 0), code.op(tirx.LT, u, math.inf))
+    result = code.op(tirx.Add, _log(code, u), code.op(tirx.Select, is_ordinary, lost, 0))
+    return code.op(tirx.Select, code.op(tirx.EQ, u, 1), x, result)
+
+
 def _saturating(top: Sequence[float], bottom: Sequence[float], reach: float) -> Callable[[Code, Register], Register]:
     """x * P(x^2) / Q(x^2). Past `reach` the quotient is held, so the product passes 1 and is clamped to it."""
 
@@ -103,6 +139,9 @@ def _saturating(top: Sequence[float], bottom: Sequence[float], reach: float) -> 
 
 _FITTED: dict[str, Callable[..., Register]] = {
     "exp": _exp,
+    "expm1": _expm1,
+    "log": _log,
+    "log1p": _log1p,
     "erf": _saturating(_ERF_TOP, _ERF_BOTTOM, 3.9),
     "tanh": _saturating(_TANH_TOP, _TANH_BOTTOM, 9.0),
 }

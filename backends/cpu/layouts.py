@@ -6,7 +6,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from tenon.backends.cpu.tiling import Problem, default_tiling
+from tenon.backends.cpu.tiling import Problem, default_tiling, typical
 from tenon.backends.targets import Target
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim, Shape
@@ -28,13 +28,15 @@ class Layouts:
     target: Target
 
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int:
-        return default_tiling(Problem(rows, columns, depth, dtype), self.target).width
+        tiling = default_tiling(Problem(rows, columns, depth, dtype), self.target)
+        is_narrow = 4 * typical(columns) <= tiling.lanes and typical(depth) >= 8 * tiling.lanes
+        return 1 if is_narrow else tiling.width
 
     def winograd(self, op: nn.Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         """The tile with the fewest estimated cycles, if it clearly beats the direct convolution."""
         columns, channels, *window = weights
         axes = sum(taps > 1 for taps in window)
-        if axes not in (1, 2):
+        if axes not in (1, 2) or self.panel_width(1, columns, channels * math.prod(window), F32) == 1:
             return None
         batch, _, space = op.split(result)
         images, sides = _guess(batch, 1), [_guess(side, _TYPICAL_SIDE) for side in space]
@@ -60,7 +62,9 @@ class Layouts:
         best = min(itertools.product(*choices), key=cycles, default=None)
         if best is None or cycles(best) > _WORTHWHILE * product(images * math.prod(sides), math.prod(window)):
             return None
-        return WinogradWeights(weights, self.panel_width(tiles(best), columns, channels, F32), best)
+        return WinogradWeights(
+            weights, default_tiling(Problem(tiles(best), columns, channels, F32), self.target).width, best
+        )
 
 
 def _guess(dim: Dim, symbol: int) -> int:

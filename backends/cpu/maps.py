@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.rows import RowReductions, is_costly, row_reductions
+from tenon.backends.cpu.turning import Turning
 from tenon.backends.expressions import indices
 from tenon.ir import dims, nn
 from tenon.ir.core import Node
@@ -45,7 +47,12 @@ def schedule(frame: Frame) -> Dim:
     if row_reductions(frame, shape):
         nest.by_rows(axes)
     else:
-        nest.parallel(axes, not _reduces_last_axis(frame), frame.write_result)
+        plain = functools.partial(nest.parallel, axes, not _reduces_last_axis(frame), frame.write_result)
+        turning = Turning.find(frame) if _only_moves_and_maps(frame) else None
+        if turning is None:
+            plain()
+        else:
+            turning.write(otherwise=plain)
     return sum(_work(node) for node in frame.algorithm.block.nodes) + _MEMORY_FLOPS * frame.result_type.size
 
 
@@ -56,9 +63,17 @@ def _work(node: Node) -> Dim:
             return _MEMORY_FLOPS * node.inputs[0].type.size
         case nn.Pool(window=window):
             return 2 * size * dims.product(window)
+        case nn.MatMul():
+            return 4 * size * node.inputs[0].shape[-1]
         case nn.Conv():
             return 4 * size * dims.product(node.inputs[1].shape[1:])
     return size * _COSTLY_FLOPS if is_costly(node) else 0
+
+
+def _only_moves_and_maps(frame: Frame) -> bool:
+    ops = [node.op for node in frame.algorithm.block.nodes]
+    others = nn.Reduce | nn.Windowed | nn.MatMul | nn.Gather | nn.GatherElements
+    return any(isinstance(op, nn.Transpose) for op in ops) and not any(isinstance(op, others) for op in ops)
 
 
 def _reduces_last_axis(frame: Frame) -> bool:
@@ -67,7 +82,7 @@ def _reduces_last_axis(frame: Frame) -> bool:
         if isinstance(node.op, nn.Reduce):
             axes = [axis for axis, dim in enumerate(node.inputs[0].shape) if dim != 1]
             return bool(axes) and axes[-1] in node.op.axes
-    return False
+    return bool(frame.algorithm.contractions)
 
 
 class _Nest:

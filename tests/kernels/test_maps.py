@@ -118,3 +118,19 @@ def test_softmax_ignores_masked_places():
     x = random((2, 19))
     x[0, 3:], x[1, ::2] = -np.inf, np.finfo(np.float32).min
     check(nn.softmax, x)
+
+
+@each_level
+@pytest.mark.parametrize("perm", [(0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0)])
+def test_transposes_in_blocks(target, perm):
+    sizes = [{"c": c, "w": w} for c, w in [(1, 1), (7, 40), (17, 3), (33, 19), (16, 16)]]
+    check(lambda x, b: nn.transpose(x + b, perm) * 2, (17, "c", 3, "w"), (17, 1, 1, 1), target=target, sizes=sizes)
+
+
+@each_level
+@pytest.mark.parametrize("taps, stride, dilation", [(3, 1, 1), (5, 2, 1), (3, 1, 4), (19, 1, 1)])
+def test_depthwise_strips_at_every_border(target, taps, stride, dilation):
+    reach = taps // 2 * dilation
+    options = {"strides": [stride] * 2, "dilations": [1, dilation], "pads": ([1, reach], [1, reach]), "groups": 19}
+    sizes = [{"h": h, "w": w} for h, w in [(1, 1), (2, 8), (5, 9), (3, 47)]]
+    check(lambda x: nn.conv(x, weights(19, 1, 3, taps), **options) * 2, (2, 19, "h", "w"), target=target, sizes=sizes)

@@ -88,3 +88,12 @@ def test_fitted_functions_keep_their_documented_error(target, kind, exact, reach
 
 def test_exp_reaches_the_largest_float():
     check(lambda x: nn.elementwise("exp", x), np.array([88.0, 88.72, 88.73], np.float32))
+
+
+@pytest.mark.parametrize("kind", ["log", "log1p", "expm1"])
+def test_fitted_functions_are_accurate_near_their_zero(kind):
+    module = tenon.compile(trace(lambda x: nn.elementwise(kind, x), ("n",)))
+    small = np.geomspace(1e-30, 0.999, 20_000)
+    large = np.geomspace(1, 88 if kind == "expm1" else 3e38, 50_000)
+    x = np.concatenate([small, 1 + small, 1 - small, large, [] if kind == "log" else -small]).astype(np.float32)
+    np.testing.assert_allclose(module.run({"x0": x})["y0"], getattr(np, kind)(x.astype(np.float64)), rtol=4e-7)

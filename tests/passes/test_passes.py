@@ -39,7 +39,7 @@ def cases():
             yield pytest.param(path.stem, text, id=f"{path.stem}: {title}")
 
 
-@pytest.mark.parametrize("name, text", cases())
+@pytest.mark.parametrize("name, text", list(cases()))
 def test_pass(name, text, tmp_path):
     graph = parse_graph(text)
     feeds = random_feeds(graph, n=3, m=5)

@@ -1,0 +1,94 @@
+"""The schedule for a kernel that reads along one axis and writes along another, as a transpose does.
+
+Square blocks are computed along the axis that is read, turned in registers, and stored along the last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from tenon.backends.cpu.frame import Frame
+from tenon.backends.cpu.transposes import transpose_block
+from tenon.backends.expressions import indices
+from tenon.ir import dims
+from tenon.ir.dims import Dim
+
+_BLOCKS_ACROSS = 2
+"""Neighbouring blocks that are done together, so that each cache line read is used whole."""
+
+
+class Turning:
+    """`read` and `written` are runs of neighbouring axes. The second ends with the last axis."""
+
+    def __init__(self, frame: Frame, read: list[int], written: list[int]) -> None:
+        self.frame, self.read, self.written = frame, read, written
+        self.shape = frame.result_type.shape
+
+    @staticmethod
+    def find(frame: Frame) -> Turning | None:
+        shape = frame.result_type.shape
+        axes = [axis for axis, dim in enumerate(shape) if dim != 1]
+        if len(axes) < 2 or frame.result_type.dtype.itemsize != 4 or _slopes(frame, axes[-1:]) <= {0, 1}:
+            return None
+        for end in range(len(axes) - 1, 0, -1):
+            if (slopes := _slopes(frame, axes[end - 1 : end])) <= {0, 1} and 1 in slopes:
+                runs = (axes[start:end] for start in range(end))
+                read = next(run for run in runs if _slopes(frame, run) <= {0, 1})
+                tails = (axes[start:] for start in range(end, len(axes) - 1))
+                written = next((run for run in tails if None not in _slopes(frame, run)), axes[-1:])
+                turning = Turning(frame, read, written)
+                return turning if dims.bounds(turning.shortest)[1] >= frame.lanes else None
+        return None
+
+    @property
+    def shortest(self) -> Dim:
+        return dims.minimum(self.size(self.read), self.size(self.written))
+
+    def size(self, axes: list[int]) -> Dim:
+        return dims.product(self.shape[axis] for axis in axes)
+
+    def write(self, otherwise: Callable[[], None]) -> None:
+        """`otherwise` writes the loops for sizes that do not fill a block."""
+        if dims.is_nonnegative(self.shortest - self.frame.lanes):
+            self._blocks()
+        else:
+            self.frame.code.branch(self.frame.code.less(self.shortest, self.frame.lanes), otherwise, self._blocks)
+
+    def _blocks(self) -> None:
+        code, lanes = self.frame.code, self.frame.lanes
+        others = [axis for axis in range(len(self.shape)) if axis not in self.read + self.written]
+        height, width = self.size(self.read), self.size(self.written)
+        bands = dims.ceildiv(height, lanes * _BLOCKS_ACROSS)
+        start, end = self.frame.share(pieces := self.size(others) * bands)
+        with code.loop(end, start, limit=pieces) as piece:
+            outer, band = (code.let(n) for n in indices.unflatten(piece, [self.size(others), bands]))
+            index = indices.place([0] * len(self.shape), self.shape, others, outer)
+            with code.loop(dims.ceildiv(width, lanes)) as column, code.loop(_BLOCKS_ACROSS) as row:
+                # A block at an edge moves inward, and stores some elements a second time.
+                top = code.let(dims.minimum((band * _BLOCKS_ACROSS + row) * lanes, height - lanes))
+                self._block(index, top, code.let(dims.minimum(column * lanes, width - lanes)))
+
+    def _block(self, index: list[Dim], top: Dim, left: Dim) -> None:
+        frame, result = self.frame, self.frame.algorithm.result
+
+        def at(row: Dim, column: Dim) -> list[Dim]:
+            return indices.place(indices.place(index, self.shape, self.read, row), self.shape, self.written, column)
+
+        with frame.vectors.vector(frame.lanes) as lane:
+            columns = [frame.evaluator.element(result, at(top + lane, left + n)) for n in range(frame.lanes)]
+            for n, row in enumerate(transpose_block(frame.code, columns)):
+                frame.evaluator.provided[result.name] = lambda _, row=row: row  # type: ignore[misc]
+                frame.write_result(at(top + n, left + lane))
+        del frame.evaluator.provided[result.name]
+
+
+def _slopes(frame: Frame, axes: list[int]) -> set[Dim | None]:
+    """How the addresses that are loaded grow along these axes, taken as one."""
+    shape, code = frame.result_type.shape, frame.code
+    with code.trial(), ExitStack() as loops, frame.vectors.watch() as addresses:
+        index = [loops.enter_context(code.loop(dim)) for dim in shape]
+        position = loops.enter_context(code.loop(dims.maximum(dims.product(shape[axis] for axis in axes), 2)))
+        frame.evaluator.element(frame.algorithm.result, indices.place(index, shape, axes, position))
+    assert isinstance(position, dims.Expr)
+    return {dims.coefficient(address, position) for address in addresses}
