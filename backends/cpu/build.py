@@ -66,7 +66,7 @@ def compile_kernels(
 
 
 def schedule(body: KernelBody, target: Target) -> Scheduled:
-    frame = Frame(expressions.lower(body), target)
+    frame = Frame(expressions.lower(body), target, body.part)
     work = 0 if frame.result_type.size == 0 else _schedule_for(body, frame)(frame)
     symbol = f"tenon_{body.family}_{body.key[:16]}"
     kernel = CompiledKernel(symbol, b"", frame.scratch_bytes, work, tuple(frame.algorithm.faults))
