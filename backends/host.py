@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tenon.backends import host_source, link
+from tenon.backends import host_costs, host_source, link
 from tenon.backends.host_program import HostProgram, Port
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.targets import Target
@@ -13,6 +13,7 @@ from tenon.ir import dims
 from tenon.ir.core import Graph
 from tenon.ir.dims import Dim
 from tenon.ir.exec import aligned
+from tenon.ir.kernel import KernelBody
 from tenon.ir.types import Array
 
 
@@ -56,9 +57,15 @@ def _facts(program: HostProgram, target: Target, build_id: bytes) -> dict[str, A
             }
             for call in program.calls
         ],
+        "costs": {program.kernels[name].symbol: _cost_facts(body) for name, body in program.bodies.items()},
         "arena_bytes": sum(aligned(max(map(_with_unit_dims, ends))) for ends in segments),
         "arena_formula": " + ".join(map(_segment_formula, segments)) or "0",
     }
+
+
+def _cost_facts(body: KernelBody) -> dict[str, Any]:
+    flops, moved = host_costs.count_flops(body), host_costs.count_bytes(body)
+    return {"dims": list(map(str, body.symbols)), "flops": str(flops), "bytes": str(moved)}
 
 
 def _port_facts(port: Port) -> dict[str, Any]:

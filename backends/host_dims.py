@@ -78,6 +78,16 @@ class DimCode:
             self.report_faults()
         return self._known[dim]
 
+    def evaluate_call(self, dim: Dim, parameters: tuple[Expr, ...], arguments: tuple[Dim, ...]) -> Integer:
+        """A kernel's dim at one launch. Substituting would simplify it anew, which is slow and gains nothing."""
+        if isinstance(dim, int):
+            return self.evaluate(dim)
+        if (key := (dim, parameters, arguments)) not in self._known:
+            values = dict(zip(parameters, map(self.evaluate, arguments), strict=True))
+            self._known[key] = dims.fold(dim, _Call(self, values))
+            self.report_faults()
+        return self._known[key]
+
     def size(self, of: Type) -> Integer:
         """The size in bytes, after checking that no dim is negative."""
         if of not in self._known:
@@ -148,3 +158,29 @@ class DimCode:
             left, right = dims.fold(atom.left, self), dims.fold(atom.right, self)
             self._known[atom.text] = self.operation(atom.kind, left, right)
         return self._known[atom.text]
+
+
+class _Call:
+    """The `dims.Algebra` of a kernel's dims, given the values of its parameters."""
+
+    def __init__(self, code: DimCode, values: dict[Expr, Integer]) -> None:
+        self._code, self._values = code, values
+        self._applied: dict[str, Integer] = {}
+
+    def constant(self, value: int) -> Integer:
+        return self._code.constant(value)
+
+    def symbol(self, symbol: Expr) -> Integer:
+        return self._values[symbol]
+
+    def add(self, a: Integer, b: Integer) -> Integer:
+        return self._code.add(a, b)
+
+    def multiply(self, a: Integer, b: Integer) -> Integer:
+        return self._code.multiply(a, b)
+
+    def apply(self, atom: Apply) -> Integer:
+        if atom.text not in self._applied:
+            left, right = dims.fold(atom.left, self), dims.fold(atom.right, self)
+            self._applied[atom.text] = self._code.operation(atom.kind, left, right)
+        return self._applied[atom.text]

@@ -240,9 +240,8 @@ class HostProgram:
         code, body, kernel = self.code, self.bodies[op.kernel], self.kernels[op.kernel]
         if (len(node.inputs) - 1, len(op.dims)) != (len(body.block.args), len(body.symbols)):
             raise ModelError(f"invalid IR: a launch does not match the parameters of kernel {op.kernel}")
-        actual = dict(zip(body.symbols, op.dims, strict=True))
         arguments = [*map(self._slot, node.inputs), *(code.slot(code.evaluate(dim)) for dim in op.dims)]
-        costs = [code.evaluate(dims.substitute(dim, actual)) for dim in (kernel.scratch_bytes, kernel.work)]
+        costs = [code.evaluate_call(dim, body.symbols, op.dims) for dim in (kernel.scratch_bytes, kernel.work)]
         sizes = tuple(map(code.slot, [code.size(node.inputs[-1].type), *costs]))
         origins = [describe("node", op.origins[at]) if op.origins else code.where for at, _ in kernel.faults]
         self.calls.append(Call(node, op.kernel, arguments, origins, sizes))

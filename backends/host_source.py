@@ -31,10 +31,7 @@ def preamble(weights_header: bytes) -> str:
 def definitions(program: HostProgram, features: Sequence[str]) -> str:
     used = {name: number for number, name in enumerate(dict.fromkeys(call.kernel for call in program.calls))}
     adapters = [_adapter(number, program.kernels[name], program.bodies[name]) for name, number in used.items()]
-    kernels = [
-        row(f"call_{number}", array(_STRING, (string(message) for _, message in program.kernels[name].faults)))
-        for name, number in used.items()
-    ]
+    kernels = [_kernel(number, program.kernels[name], program.bodies[name]) for name, number in used.items()]
     calls, argument_count, origin_count = [], 0, 0
     for call in program.calls:
         calls.append(row(used[call.kernel], argument_count, origin_count, *call.sizes))
@@ -72,6 +69,11 @@ def definitions(program: HostProgram, features: Sequence[str]) -> str:
     }
     model = "".join(f"    .{name} = {value},\n" for name, value in fields.items())
     return "\n".join([*adapters, *program.functions.definitions, f"const tn_program tn_model = {{\n{model}}};\n"])
+
+
+def _kernel(number: int, kernel: CompiledKernel, body: KernelBody) -> str:
+    faults = array(_STRING, (string(message) for _, message in kernel.faults))
+    return row(f"call_{number}", faults, len(body.block.args) + 1, len(body.symbols))
 
 
 def _adapter(number: int, kernel: CompiledKernel, body: KernelBody) -> str:

@@ -196,7 +196,10 @@ class Check(Effect):
 
 @dataclass(frozen=True)
 class Kernel(Effect):
-    """Defines a kernel for the launches after it. Its region works on tensors, and `symbols` are its dim parameters."""
+    """Defines a kernel for the launches after it. Its region works on tensors, and `symbols` are its dim parameters.
+
+    With a `part`, it writes only a slice of its destination: see `KernelBody`.
+    """
 
     name = "exec.kernel"
     isolated = True
@@ -204,6 +207,7 @@ class Kernel(Effect):
     kernel: str
     family: str
     symbols: tuple[Expr, ...]
+    part: tuple[int, ...] = ()
 
     @property
     def region_binds(self) -> tuple[Expr, ...]:
@@ -211,6 +215,13 @@ class Kernel(Effect):
 
     def verify(self, node: Node) -> None:
         self.expect(not node.inputs and len(node.regions[0].results) == 1, "takes no operands and yields one value")
+        if self.part:
+            shape = node.regions[0].results[0].shape
+            self.expect(len(self.part) == 3 and 0 <= self.part[0] < len(shape), "a part is an axis, start and length")
+            axis, start, length = self.part
+            extent = shape[axis]
+            self.expect(isinstance(extent, int) and 0 <= start <= length - extent, "the part is outside its whole")
+            self.expect(self.family != "procedure", "a procedure cannot write a part")
 
 
 @dataclass(frozen=True)
@@ -308,10 +319,14 @@ class Loop(Control):
         self.expect_fit([v.type for v in body.results], [FLAG, *carried, *slices])
 
 
+def define_kernel(name: str, body: KernelBody) -> Node:
+    return Node(Kernel(name, body.family, body.symbols, body.part), [], [], [body.block])
+
+
 def kernel_bodies(graph: Graph) -> dict[str, KernelBody]:
     """The distinct kernels of an `exec` graph, by the name that its launches use."""
     return {
-        node.op.kernel: KernelBody(node.op.family, node.regions[0], node.op.symbols)
+        node.op.kernel: KernelBody(node.op.family, node.regions[0], node.op.symbols, node.op.part)
         for node in graph.body.nodes
         if isinstance(node.op, Kernel)
     }

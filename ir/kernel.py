@@ -16,6 +16,8 @@ from tenon.ir.core import Block, Node, Op
 from tenon.ir.dims import Expr
 from tenon.ir.types import F32, Array, TensorType
 
+_KEY_DIGITS = 16
+
 
 @dataclass(frozen=True)
 class Fused(Op):
@@ -136,6 +138,12 @@ class KernelBody:
     family: str
     block: Block
     symbols: tuple[Expr, ...]
+    part: tuple[int, ...] = ()
+    """Empty, or (axis, start, length): the result goes at `start` along that axis of a buffer with that length."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.key[:_KEY_DIGITS]}"
 
     @cached_property
     def key(self) -> str:
@@ -144,6 +152,7 @@ class KernelBody:
         lines: list[object] = [self.family, self.symbols, [str(arg.type) for arg in self.block.args]]
         lines += [(node.op, [number[v] for v in node.inputs]) for node in self.block.nodes]
         lines.append([number[v] for v in self.block.results])
+        lines += self.part
         return hashlib.sha256(repr(lines).encode()).hexdigest()
 
 

@@ -1,6 +1,8 @@
 """Packs buffers with known lifetimes into an arena."""
 
+import functools
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from dataclasses import dataclass
 from tenon.ir import dims
 from tenon.ir.dims import Dim
 from tenon.ir.exec import aligned
+from tenon.ir.types import Type
 
 # Tight packing takes time for each pair of buffers that are alive together. Past this many, a linear method is used.
 _FREE_OVERLAPS, _OVERLAPS_PER_BUFFER = 200_000, 16
@@ -72,6 +75,12 @@ def _segments(buffers: list[Lifetime], reuse: bool) -> dict[Lifetime, int]:
     return segments
 
 
+def typical_bytes(of: Type) -> int:
+    """The size, with a guess for each symbol."""
+    return of.dtype.itemsize * math.prod(map(_typical, of.shape))
+
+
+@functools.lru_cache(maxsize=4096)
 def _typical(size: Dim) -> int:
     try:
         return max(0, dims.bounds(dims.substitute(size, dict.fromkeys(dims.symbols(size), _TYPICAL_DIM)))[0])

@@ -15,8 +15,6 @@ from tenon.ir.exec import buffer_type
 from tenon.ir.kernel import Fused, canonical
 from tenon.ir.types import I64
 
-_KEY_DIGITS = 16
-
 
 def bufferize(graph: Graph) -> Graph:
     """The `exec` graph of a graph whose computation is all in `kernel.Fused` nodes. That graph is left as it is."""
@@ -112,9 +110,9 @@ class _Lowering:
 
     def _launch(self, node: Node, op: Fused) -> exec.Launch:
         body, symbols = canonical(node)
-        name = f"{body.family}_{body.key[:_KEY_DIGITS]}"
+        name = body.name
         if name not in self.kernels:
-            self.kernels[name] = _node(exec.Kernel(name, body.family, body.symbols), [], (), [body.block])
+            self.kernels[name] = exec.define_kernel(name, body)
         origins = tuple(next(iter(inner.sources or node.sources), "") for inner in node.regions[0].nodes)
         return exec.Launch(name, symbols, op.in_place, () if set(origins) <= set(node.sources[:1]) else origins)
 

@@ -10,6 +10,7 @@ from tenon.ir.types import TensorType
 from tenon.passes.fusion_attention import join_attention
 from tenon.passes.fusion_groups import Group, Read, find_groups
 from tenon.passes.manager import Changes, Options
+from tenon.passes.memory_ordering import order_for_low_peak
 
 
 def form_kernels(graph: Graph, options: Options) -> Changes:
@@ -23,6 +24,8 @@ def form_kernels(graph: Graph, options: Options) -> Changes:
             for node in block.nodes
             if not (_is_inlined(node) and node.output in replaced and not uses[node.output])
         ]
+    if "memory_optimization" in options.enabled:
+        changes.update(blocks_reordered=order_for_low_peak(graph))
     return changes
 
 

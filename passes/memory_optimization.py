@@ -1,11 +1,14 @@
 """Decides where each buffer of an `exec` graph lives: in the arena, over a dying operand, or in the pool."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
 from tenon.ir import dims, exec
 from tenon.ir.core import Block, Graph, Node, Value
+from tenon.ir.dims import Dim
 from tenon.passes.arena_layout import Lifetime, lay_out
+from tenon.passes.memory_concat import write_into_concats
 
 
 def plan_memory(graph: Graph, reuse: bool = True) -> Graph:
@@ -14,6 +17,8 @@ def plan_memory(graph: Graph, reuse: bool = True) -> Graph:
     Without `reuse`, no two buffers share memory in the arena and nothing is overwritten.
     """
     graph = graph.copy()
+    if reuse:
+        write_into_concats(graph)
     planner = _Planner(graph, reuse)
     planner.plan(graph.body, owned_args=[])
     for lifetime, (segment, offset) in lay_out(list(planner.placed), reuse).items():
@@ -46,7 +51,7 @@ class _Planner:
         last_uses = self._last_uses(block)
         spans = {node: self._plan_regions(node) for node in block.nodes}
         released = {self._base(value) for value in _released(block)}
-        frees: defaultdict[Node | None, list[Node]] = defaultdict(list)
+        pooled: dict[Value, Node | None] = {}
         for buffer in owned:
             if buffer in released or buffer in self._bases:
                 continue
@@ -54,7 +59,12 @@ class _Planner:
             if first and last and isinstance(first.op, exec.Alloc) and self._fits_arena(buffer, block):
                 self.placed[Lifetime(buffer.type.nbytes, spans[first][0], spans[last][1])] = first
             else:
-                frees[last].append(Node(exec.Free(), [buffer], []))
+                pooled[buffer] = last
+        if self._reuse:
+            _share_pooled_buffers(block, pooled)
+        frees: defaultdict[Node | None, list[Node]] = defaultdict(list)
+        for buffer, last in pooled.items():
+            frees[last].append(Node(exec.Free(), [buffer], []))
         block.nodes = [*frees[None], *(each for node in block.nodes for each in (node, *frees.get(node, ())))]
 
     def _plan_regions(self, node: Node) -> tuple[int, int]:
@@ -100,6 +110,25 @@ class _Planner:
             if isinstance(node.op, exec.View):
                 base = self._base(node.output)
                 self._bases[node.output] = merged.get(base, base)
+
+
+def _share_pooled_buffers(block: Block, last_uses: dict[Value, Node | None]) -> None:
+    """Hands a dead buffer to the next allocation of its size, which saves the host program two calls to the pool."""
+    size_of = functools.cache(lambda of: of.nbytes)
+    dying: defaultdict[Node | None, list[Value]] = defaultdict(list)
+    spare: defaultdict[Dim, list[Value]] = defaultdict(list)
+    for node in block.nodes:
+        if isinstance(node.op, exec.Alloc) and node.output in last_uses:
+            holder = node.output
+            if candidates := spare[size_of(holder.type)]:
+                holder = candidates.pop()
+                last_uses[holder] = last_uses.pop(node.output)
+                node.op, node.inputs = exec.View(node.op.type), [holder]
+            dying[last_uses[holder]].append(holder)
+        for buffer in dying.pop(node, ()):
+            spare[size_of(buffer.type)].append(buffer)
+        if isinstance(node.op, exec.Control):
+            spare.clear()  # Its regions can use those blocks, if they are back in the pool.
 
 
 def _gives_pooled(node: Node) -> bool:

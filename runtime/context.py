@@ -2,24 +2,33 @@
 
 import ctypes
 import difflib
-import math
+import itertools
+import struct
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy import empty, ndarray
 from numpy.typing import NDArray
 
 from tenon.errors import InputError
 from tenon.runtime.dim_names import DimNames
 from tenon.runtime.manifest import DTYPE_CODES, MAX_RANK, TensorInfo
-from tenon.runtime.native import TENSOR_DEFAULT, Library, Tensor, address
+from tenon.runtime.native import TENSOR_DEFAULT, Library, Tensor, Tensors, address
 
 Shape = tuple[int, ...]
 
 _ABSENT = object()
+_DENSE_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS and NPY_ARRAY_ALIGNED
+_STRIDE = ctypes.sizeof(Tensor)
+# For each rank, writes a tensor's rank, flags, reserved field and shape.
+_WRITE_SHAPE = [struct.Struct(f"=iI4x{rank}q").pack_into for rank in range(MAX_RANK + 1)]
 
 
 class Context:
+    """The tensors are written through views of their 64-bit words, which is far quicker than through their fields."""
+
     def __init__(self, library: Library, threads: int, seed: int) -> None:
         self._library = library
         self._handle = library.create_context(self, threads, seed)
@@ -27,31 +36,45 @@ class Context:
 
         manifest = library.manifest
         inputs, outputs = (Tensor * len(manifest.inputs))(), (Tensor * len(manifest.outputs))()
-        # Each element keeps its array alive.
-        self._inputs = list(zip(manifest.inputs, inputs, strict=True))
-        self._outputs = list(zip(manifest.outputs, outputs, strict=True))
-        self._arguments = (self._handle, ctypes.addressof(inputs), len(inputs), ctypes.addressof(outputs), len(outputs))
-        for info, tensor in self._inputs:
+        for info, tensor in zip(manifest.inputs, inputs, strict=True):
             tensor.dtype = DTYPE_CODES[info.dtype]
+        self._run = library.bind("run", self._handle, inputs, outputs)
+        self._find_output_shapes = library.bind("output_shapes", self._handle, inputs, outputs)
+        self._input_words, self._output_words = _words(inputs), _words(outputs)
+        self._inputs = [(info.name, info.dtype, n * _STRIDE // 8, info) for n, info in enumerate(manifest.inputs)]
+        self._outputs = [(info.name, info.dtype, n * _STRIDE // 8) for n, info in enumerate(manifest.outputs)]
+        self._output_tensors = outputs
+        self._rank_offsets = range(Tensor.rank.offset, ctypes.sizeof(inputs), _STRIDE)
 
-        # What the structs now describe. An input's None stands for its default, an output's for "depends on the data".
+        ranks = [len(info.shape) for info in manifest.outputs]
+        layout = (f"{Tensor.shape.offset}x{rank}q{8 * (MAX_RANK - rank)}x" for rank in ranks)
+        self._read_output_dims = struct.Struct("=" + "".join(layout)).unpack_from
+        self._output_slices = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(ranks)])]
+
+        # What the structs now describe. An input's None stands for its default, and an output's -1 depends on the data.
         self._input_shapes: list[Shape | None] | None = None
-        self._output_shapes: list[Shape | None] = []
+        self._output_shapes: list[Shape] = []
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        arrays = []  # Keeps converted copies alive during the call.
+    def run(self, feeds: dict[str, Any]) -> dict[str, NDArray[Any]]:
+        words = self._input_words
+        arrays = []  # Keeps the inputs alive during the call.
         shapes: list[Shape | None] = []
-        for info, tensor in self._inputs:
-            array: Any = feeds.get(info.name, _ABSENT)
-            if array is _ABSENT:
-                if not info.optional:
+        for name, dtype, data, info in self._inputs:
+            array: Any = feeds.get(name, _ABSENT)
+            if (
+                type(array) is not ndarray
+                or array.dtype is not dtype
+                or array.flags.num & _DENSE_AND_ALIGNED != _DENSE_AND_ALIGNED
+            ):
+                if array is not _ABSENT:
+                    array = as_input(array, info)
+                elif info.optional:
+                    words[data] = 0
+                    shapes.append(None)
+                    continue
+                else:
                     raise self._wrong_names(feeds)
-                tensor.data = None
-                shapes.append(None)
-                continue
-            if type(array) is not np.ndarray or array.dtype is not info.dtype or not _is_plain(array):
-                array = _convert(array, info)
-            tensor.data = address(array)
+            words[data] = address(array)
             arrays.append(array)
             shapes.append(array.shape)
         if len(arrays) != len(feeds):
@@ -59,50 +82,70 @@ class Context:
         if shapes != self._input_shapes:
             self._describe(shapes)
 
+        words = self._output_words
         results: dict[str, Any] = {}
-        borrows = False
-        for (info, tensor), shape in zip(self._outputs, self._output_shapes, strict=True):
-            # Without an array, the runtime finds the memory, or else says which node needed it.
-            array = results[info.name] = None if shape is None else _empty(info, shape)
-            arrays.append(array)
-            if array is not None:
-                tensor.data = address(array)
-                continue
-            tensor.data, borrows = None, True
-            if shape is not None:
-                self._input_shapes = None  # Borrowing changes the struct, so the next run describes it again.
-        if self._library.run(*self._arguments):
+        borrowed = []
+        for (name, dtype, data), shape in zip(self._outputs, self._output_shapes):
+            array = None
+            if -1 not in shape:
+                try:
+                    array = empty(shape, dtype)
+                except (MemoryError, ValueError):
+                    self._input_shapes = None  # Borrowing marks the struct, so the next run describes it again.
+            results[name] = array
+            if array is None:
+                # The runtime finds the memory, or else says which node needed it.
+                words[data] = 0
+                borrowed.append(data * 8 // _STRIDE)
+            else:
+                arrays.append(array)
+                words[data] = address(array)
+                words[data + 1] = array.nbytes
+        if self._run():
             raise self._failure()
-        if borrows:
-            self._copy_borrowed_outputs(results)
+        for position in borrowed:
+            results[self._outputs[position][0]] = self._copy_output(position)
         return results
+
+    def memory_stats(self) -> dict[str, int]:
+        return self._library.memory_stats(self._handle)
+
+    def time_launches(self, feeds: dict[str, Any], log: NDArray[np.int64]) -> float:
+        """Runs with each launch timed into the log, as tenon.h describes at `record_launches`. Returns seconds."""
+        try:
+            self._library.record_launches(self._handle, log)
+            start = time.perf_counter()
+            self.run(feeds)
+            return time.perf_counter() - start
+        finally:
+            self._library.record_launches(self._handle, None)
 
     def _describe(self, shapes: list[Shape | None]) -> None:
         """Puts new input shapes into the structs, and finds the output shapes that follow."""
         self._input_shapes = None
-        for (_, tensor), shape in zip(self._inputs, shapes, strict=True):
-            tensor.flags = TENSOR_DEFAULT if shape is None else 0
-            if shape is not None:
-                tensor.rank = len(shape)
-                tensor.shape[: len(shape)] = shape[:MAX_RANK]  # The runtime refuses a higher rank.
-        if self._library.output_shapes(*self._arguments):
+        words = self._input_words
+        for offset, shape in zip(self._rank_offsets, shapes, strict=True):
+            if shape is None:
+                _WRITE_SHAPE[0](words, offset, 0, TENSOR_DEFAULT)
+            elif (rank := len(shape)) <= MAX_RANK:
+                _WRITE_SHAPE[rank](words, offset, rank, 0, *shape)
+            else:
+                _WRITE_SHAPE[0](words, offset, rank, 0)  # The runtime refuses it.
+        ctypes.memset(self._output_tensors, 0, self._output_words.nbytes)
+        if self._find_output_shapes():
             raise self._failure()
-        self._output_shapes = []
-        for info, tensor in self._outputs:
-            shape = tuple(tensor.shape[: tensor.rank])
-            tensor.flags = 0
-            self._output_shapes.append(None if -1 in shape else shape)
-            tensor.capacity = 0 if -1 in shape else math.prod(shape) * info.dtype.itemsize
+        self._output_shapes = list(map(self._read_output_dims(self._output_words).__getitem__, self._output_slices))
         self._input_shapes = shapes
 
-    def _copy_borrowed_outputs(self, results: dict[str, Any]) -> None:
-        for (info, tensor), expected in zip(self._outputs, self._output_shapes, strict=True):
-            if expected is None or results[info.name] is None:
-                shape = tuple(tensor.shape[: tensor.rank])
-                array = results[info.name] = _empty(info, shape)
-                if array is None:
-                    raise InputError(f"not enough memory for output {info.name!r} of shape {list(shape)}")
-                ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    def _copy_output(self, position: int) -> NDArray[Any]:
+        (name, dtype, _), tensor = self._outputs[position], self._output_tensors[position]
+        shape = tensor.shape[: tensor.rank]
+        try:
+            array: NDArray[Any] = empty(shape, dtype)
+        except (MemoryError, ValueError):
+            raise InputError(f"not enough memory for output {name!r} of shape {shape}") from None
+        ctypes.memmove(address(array), tensor.data, array.nbytes)
+        return array
 
     def _failure(self) -> InputError:
         message = self._library.last_error(self._handle).decode(errors="replace")
@@ -128,19 +171,12 @@ def _first_few(items: list[str], separator: str, limit: int = 8) -> str:
     return separator.join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
 
 
-def _is_plain(array: NDArray[Any]) -> bool:
-    flags = array.flags
-    return flags.c_contiguous and flags.aligned
+def _words(tensors: Tensors) -> memoryview:
+    """Each tensor's first word is its data and the second its capacity: all targets are little-endian."""
+    return memoryview(np.frombuffer(tensors, np.uint8)).cast("Q") if len(tensors) else memoryview(bytearray())
 
 
-def _empty(info: TensorInfo, shape: Shape) -> NDArray[Any] | None:
-    try:
-        return np.empty(shape, info.dtype)
-    except (MemoryError, ValueError):
-        return None
-
-
-def _convert(value: Any, info: TensorInfo) -> NDArray[Any]:
+def as_input(value: Any, info: TensorInfo) -> NDArray[Any]:
     """A dense, aligned array in native byte order. Only Python numbers and lists, having no dtype, are ever cast."""
     try:
         array = np.asarray(value)

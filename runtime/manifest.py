@@ -53,6 +53,15 @@ class LaunchInfo:
 
 
 @dataclass(frozen=True)
+class KernelCost:
+    """What one call of a kernel computes and moves, as expressions over its parameters, `dims`."""
+
+    dims: tuple[str, ...]
+    flops: str
+    bytes: str
+
+
+@dataclass(frozen=True)
 class Manifest:
     target: str
     arch: str
@@ -64,6 +73,8 @@ class Manifest:
     launches: tuple[LaunchInfo, ...]
     arena_bytes: int
     arena_formula: str
+    costs: Mapping[str, KernelCost] | None = None
+    """By kernel symbol. None for a module that cannot be profiled."""
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Manifest":
@@ -83,6 +94,7 @@ class Manifest:
             ),
             arena_bytes=field(data, "arena_bytes", int),
             arena_formula=field(data, "arena_formula", str),
+            costs=_costs_from_json(field(data, "costs", dict)) if "costs" in data else None,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -97,6 +109,7 @@ class Manifest:
             ],
             "arena_bytes": self.arena_bytes,
             "arena_formula": self.arena_formula,
+            **({} if self.costs is None else {"costs": _costs_to_json(self.costs)}),
         }
 
 
@@ -113,6 +126,19 @@ def _items(data: object, key: str, *kinds: type) -> tuple[Any, ...]:
     if not all(isinstance(item, kinds) for item in items):
         raise ValueError(f"the manifest's {key!r} is malformed")
     return tuple(items)
+
+
+def _costs_from_json(data: Mapping[str, object]) -> dict[str, KernelCost]:
+    return {
+        symbol: KernelCost(_items(cost, "dims", str), field(cost, "flops", str), field(cost, "bytes", str))
+        for symbol, cost in data.items()
+    }
+
+
+def _costs_to_json(costs: Mapping[str, KernelCost]) -> dict[str, Any]:
+    return {
+        symbol: {"dims": list(cost.dims), "flops": cost.flops, "bytes": cost.bytes} for symbol, cost in costs.items()
+    }
 
 
 def _tensor_from_json(data: object) -> TensorInfo:

@@ -1,6 +1,7 @@
 """tenon.h through ctypes, and the loading of an artifact's library."""
 
 import ctypes
+import functools
 import itertools
 import os
 import platform
@@ -10,7 +11,7 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,20 +40,35 @@ class Tensor(ctypes.Structure):
     )
 
 
+Tensors: TypeAlias = "ctypes.Array[Tensor]"
+
+
 class Options(ctypes.Structure):
     _fields_ = (("struct_size", c_uint32), ("threads", c_int32), ("seed", c_uint64), ("workers", c_void_p))
 
 
-def _address_from_numpy(array: NDArray[Any]) -> int | None:
+MEMORY_FIELDS = ("arena_bytes", "scratch_bytes", "bytes_in_use", "peak_bytes", "system_allocations")
+
+
+class MemoryInfo(ctypes.Structure):
+    _fields_ = tuple((name, c_uint64) for name in ("struct_size", *MEMORY_FIELDS))
+
+
+_WORD_BYTES = ctypes.sizeof(c_size_t)
+# Indexed by an object's address in words, this gives the word after the object's header.
+_FIRST_FIELDS = ctypes.cast(object.__basicsize__, ctypes.POINTER(c_size_t))
+
+
+def _address_from_numpy(array: NDArray[Any]) -> int:
     return array.ctypes.data
 
 
-def _address_from_header(array: NDArray[Any]) -> int | None:
+def _address_from_header(array: NDArray[Any]) -> int:
     """Reads the field that PyArray_DATA reads, which is part of NumPy's ABI and far quicker than `array.ctypes`."""
-    return c_void_p.from_address(id(array) + object.__basicsize__).value
+    return _FIRST_FIELDS[id(array) // _WORD_BYTES]  # type: ignore[no-any-return]
 
 
-def _choose_address_reader() -> Callable[[NDArray[Any]], int | None]:
+def _choose_address_reader() -> Callable[[NDArray[Any]], int]:
     probe = np.empty(1)
     readable = sys.implementation.name == "cpython" and _address_from_header(probe) == probe.ctypes.data
     return _address_from_header if readable else _address_from_numpy
@@ -80,9 +96,6 @@ class Library:
                 f"'{self.manifest.target}'. Compile the model again on this machine, or for an older target"
             )
 
-        tensors = (c_void_p, c_void_p, c_int32, c_void_p, c_int32)
-        self.run = self._function("run", c_int32, *tensors)
-        self.output_shapes = self._function("output_shapes", c_int32, *tensors)
         self.last_error = self._function("last_error", c_char_p, c_void_p)
         self.thread_count = self._function("thread_count", c_int32, c_void_p)
 
@@ -91,6 +104,29 @@ class Library:
         if not pointer:
             raise ArtifactError(f"the module's library has no function tenon_{name}: compile the model again")
         return ctypes.CFUNCTYPE(result, *parameters)(pointer)
+
+    def bind(self, name: str, context: int, inputs: Tensors, outputs: Tensors) -> Callable[[], int]:
+        """`run` or `output_shapes`, with its arguments already converted, which is most of what ctypes costs."""
+        function = self._function(name, c_int32)
+        function.argtypes = None
+        arguments = (ctypes.byref(inputs), len(inputs), ctypes.byref(outputs), len(outputs))
+        return functools.partial(function, c_void_p.from_param(context), *arguments)
+
+    def memory_stats(self, context: int) -> dict[str, int]:
+        self._require_measuring("report its memory")
+        info = MemoryInfo(ctypes.sizeof(MemoryInfo))
+        self._function("memory_stats", c_int32, c_void_p, c_void_p)(context, ctypes.byref(info))
+        return {name: getattr(info, name) for name in MEMORY_FIELDS}
+
+    def record_launches(self, context: int, log: NDArray[np.int64] | None) -> None:
+        """The log must stay alive until recording is turned off, with None."""
+        self._require_measuring("be profiled")
+        record = self._function("record_launches", c_int32, c_void_p, c_void_p, c_size_t)
+        record(context, *((None, 0) if log is None else (address(log), log.size)))
+
+    def _require_measuring(self, purpose: str) -> None:
+        if not _dlsym(self._handle, b"tenon_record_launches"):
+            raise ArtifactError(f"this module cannot {purpose}, since an older Tenon compiled it: compile it again")
 
     def create_context(self, owner: object, threads: int, seed: int) -> int:
         """A tenon_context that lives as long as `owner`. With threads=0 the runtime chooses."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tenon.errors import InputError
 from tenon.runtime.context import Context
-from tenon.runtime.native import Library
+from tenon.runtime.native import MEMORY_FIELDS, Library
 
 if TYPE_CHECKING:
     from tenon.runtime.module import Module
@@ -35,6 +35,7 @@ class Session:
         self._serial = itertools.count()
         self._threads = 0 if threads is None else min(int(threads), _MAX_THREADS)
         self._library: Library | None = module._library()
+        self._contexts: list[Context] = []
         # Taking from and adding to a list are atomic, so there is no lock for a forked child to inherit.
         self._idle = [self._new_context()]
         self._threads = self._idle[0].threads
@@ -45,8 +46,10 @@ class Session:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """The outputs for these inputs, by name and in the model's order. The arrays are new, and the caller's."""
-        if type(feeds) is not dict and not isinstance(feeds, Mapping):
-            raise InputError(f"run takes a dict from input names to arrays, not {type(feeds).__name__}")
+        if type(feeds) is not dict:
+            if not isinstance(feeds, Mapping):
+                raise InputError(f"run takes a dict from input names to arrays, not {type(feeds).__name__}")
+            feeds = dict(feeds)
         idle = self._idle
         try:
             context = idle.pop()
@@ -59,10 +62,20 @@ class Session:
         finally:
             idle.append(context)
 
+    def memory_stats(self) -> dict[str, int]:
+        """What the session holds, apart from the weights and the arrays that `run` takes and returns.
+
+        `bytes_in_use` is `arena_bytes`, `scratch_bytes` and the pool together, and `peak_bytes` the most that it has
+        been. `system_allocations` counts the times that memory was taken from the system. Each is summed over the
+        contexts that concurrent calls have needed, and is 0 once the session is closed.
+        """
+        each = [context.memory_stats() for context in self._contexts]
+        return {name: sum(stats[name] for stats in each) for name in MEMORY_FIELDS}
+
     def close(self) -> None:
         """Frees the session's memory. Calls in progress finish first; later ones are an error."""
         self._library = None
-        self._idle = []
+        self._idle, self._contexts = [], []
 
     def __enter__(self) -> "Session":
         return self
@@ -71,10 +84,12 @@ class Session:
         self.close()
 
     def _new_context(self) -> Context:
-        library = self._library
+        contexts, library = self._contexts, self._library
         if library is None:
             raise InputError("this session is closed: open a new Session to run the module")
-        return Context(library, self._threads, (self._seed + _SEED_STRIDE * next(self._serial)) % 2**64)
+        context = Context(library, self._threads, (self._seed + _SEED_STRIDE * next(self._serial)) % 2**64)
+        contexts.append(context)
+        return context
 
 
 def _integer(name: str, value: Any) -> int:

@@ -23,7 +23,9 @@ _MAX_PARTS = 4096
 class Frame:
     """Declares the signature that `backends.kernel.CompiledKernel` documents."""
 
-    def __init__(self, algorithm: Algorithm, target: Target) -> None:
+    def __init__(self, algorithm: Algorithm, target: Target, part: tuple[int, ...] = ()) -> None:
+        """`part` is that of `KernelBody`. Only `write_result` knows where such a result goes."""
+        self._part_of_whole = part
         self.algorithm, self.target = algorithm, target
         self.code = code = Code()
         self.vectors = Vectors(code)
@@ -53,7 +55,11 @@ class Frame:
 
     def write_result(self, index: list[Dim]) -> None:
         value = self.evaluator.element(self.algorithm.result, index)
-        self.vectors.store(self.result, indices.flatten(index, self.result_type.shape), value)
+        place, shape = list(index), list(self.result_type.shape)
+        if self._part_of_whole:
+            axis, start, length = self._part_of_whole
+            place[axis], shape[axis] = place[axis] + start, length
+        self.vectors.store(self.result, indices.flatten(place, shape), value)
 
     def finish(self, anchor: Node, stage: Stage, index: Sequence[Dim], value: Register) -> None:
         """Given the value of the anchor's stage for its result at this index, applies the fused ops and stores."""

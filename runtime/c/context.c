@@ -25,6 +25,29 @@ const tenon_tensor_info *TENON_NAME(output_info)(int32_t index) {
 
 int32_t TENON_NAME(thread_count)(const tenon_context *context) { return context ? context->threads : 0; }
 
+tenon_status TENON_NAME(memory_stats)(const tenon_context *context, tenon_memory_info *info) {
+    if (!context || !info || info->struct_size < sizeof info->struct_size) return TENON_ERROR_ARGUMENT;
+    const tn_memory *memory = &context->memory;
+    tenon_memory_info known = {
+        .struct_size = info->struct_size,
+        .arena_bytes = (uint64_t)memory->arena.bytes,
+        .scratch_bytes = (uint64_t)memory->scratch.bytes,
+        .bytes_in_use = (uint64_t)memory->held,
+        .peak_bytes = (uint64_t)memory->peak,
+        .system_allocations = (uint64_t)memory->allocations,
+    };
+    memcpy(info, &known, info->struct_size < sizeof known ? (size_t)info->struct_size : sizeof known);
+    return TENON_OK;
+}
+
+tenon_status TENON_NAME(record_launches)(tenon_context *context, int64_t *log, size_t capacity) {
+    if (!context || (log && !capacity)) return TENON_ERROR_ARGUMENT;
+    context->log = log;
+    context->log_capacity = capacity;
+    if (log) log[0] = 1;
+    return TENON_OK;
+}
+
 /* An older caller's struct is shorter, and its missing fields default. A newer caller's extra fields must be unused. */
 static bool read_options(const tenon_options *given, tenon_options *options) {
     memset(options, 0, sizeof *options);

@@ -15,6 +15,7 @@
 #define tn_system_free TENON_NAME(tn_system_free)
 #define tn_system_cpus TENON_NAME(tn_system_cpus)
 #define tn_system_memory TENON_NAME(tn_system_memory)
+#define tn_system_nanoseconds TENON_NAME(tn_system_nanoseconds)
 #define tn_cpu_missing TENON_NAME(tn_cpu_missing)
 #define tn_kernel_float_mode TENON_NAME(tn_kernel_float_mode)
 #define tn_swap_float_mode TENON_NAME(tn_swap_float_mode)
@@ -35,6 +36,7 @@ void *tn_system_allocate(size_t bytes); /* Aligned to TN_ALIGNMENT. */
 void tn_system_free(void *memory, size_t bytes);
 int32_t tn_system_cpus(void);
 int64_t tn_system_memory(void);
+int64_t tn_system_nanoseconds(void); /* On a monotonic clock. */
 
 /* cpu.c */
 const char *tn_cpu_missing(const char *const *features, int32_t index);
@@ -51,6 +53,7 @@ typedef struct {
 
 typedef struct {
     int64_t held, limit;
+    int64_t peak, allocations;
     tn_region arena, scratch;
     tn_block *live, *spare[TN_BUCKETS];
 } tn_memory;
@@ -77,6 +80,8 @@ struct tenon_context {
     tn_fault fault;
     uint64_t next_key;
     tenon_tensor *outputs; /* Of the run in progress. */
+    int64_t *log;          /* See record_launches. */
+    size_t log_capacity;
     tn_memory memory;
     char error[1024];
 };

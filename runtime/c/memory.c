@@ -34,6 +34,8 @@ static void *take(tn_memory *memory, int64_t bytes) {
         void *start = bytes <= memory->limit - memory->held ? tn_system_allocate((size_t)bytes) : NULL;
         if (start) {
             memory->held += bytes;
+            memory->peak = tn_max(memory->peak, memory->held);
+            memory->allocations++;
             return start;
         }
         drop_spare_blocks(memory);

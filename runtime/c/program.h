@@ -71,6 +71,7 @@ typedef struct {
     void (*call)(void *const *b, const int64_t *d, const tn_slot *a, void *scratch, int32_t *fault, int64_t part,
                  int64_t parts);
     const char *const *faults;
+    uint32_t buffer_count, dim_count;
 } tn_kernel;
 
 typedef struct {

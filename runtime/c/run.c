@@ -193,6 +193,7 @@ tenon_status TENON_NAME(output_shapes)(tenon_context *c, const tenon_tensor *inp
 tenon_status TENON_NAME(run)(tenon_context *c, const tenon_tensor *inputs, int32_t input_count, tenon_tensor *outputs,
                              int32_t output_count) {
     TRY(check_arguments(c, inputs, input_count, outputs, output_count));
+    if (c->log) c->log[0] = 1;
     /* The last run's outputs end here, unless they have come back as inputs. */
     tn_pool_sweep(&c->memory, inputs, input_count);
     forget_borrowed(outputs);

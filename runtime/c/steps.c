@@ -118,7 +118,30 @@ static tenon_status launch_one(tenon_context *c, const tn_call *call) {
     return tn_require(c, false, tn_model.origins[call->origins + fault], tn_model.kernels[call->kernel].faults[fault]);
 }
 
+static void record(tenon_context *c, uint32_t position, int64_t start, int64_t end) {
+    const tn_call *call = &tn_model.calls[position];
+    const tn_kernel *kernel = &tn_model.kernels[call->kernel];
+    const tn_slot *dims = tn_model.arguments + call->arguments + kernel->buffer_count;
+    int64_t head[] = {position, start, end, kernel->dim_count}, used = c->log[0];
+    size_t head_count = sizeof head / sizeof *head;
+    c->log[0] += (int64_t)(head_count + kernel->dim_count);
+    if ((uint64_t)c->log[0] > c->log_capacity) return;
+    int64_t *entry = memcpy(c->log + used, head, sizeof head);
+    for (uint32_t i = 0; i < kernel->dim_count; i++) entry[head_count + i] = c->dims[dims[i]];
+}
+
+static tenon_status launch_timed(tenon_context *c, uint32_t first, uint32_t count) {
+    for (uint32_t position = first; position < first + count; position++) {
+        if (!c->dims[tn_model.calls[position].result_bytes]) continue;
+        int64_t start = tn_system_nanoseconds();
+        TRY(launch_one(c, &tn_model.calls[position]));
+        record(c, position, start, tn_system_nanoseconds());
+    }
+    return TENON_OK;
+}
+
 tenon_status tn_launch(tenon_context *c, uint32_t first, uint32_t count) {
+    if (c->log) return launch_timed(c, first, count);
     for (const tn_call *call = tn_model.calls + first; count--; call++) {
         if (c->dims[call->result_bytes]) TRY(launch_one(c, call));
     }

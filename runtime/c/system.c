@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #define HUGE_PAGE ((size_t)2 << 20)
@@ -37,6 +38,12 @@ void tn_system_free(void *memory, size_t bytes) {
     } else {
         munmap(memory, whole_huge_pages(bytes));
     }
+}
+
+int64_t tn_system_nanoseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
 #ifdef __linux__

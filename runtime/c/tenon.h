@@ -85,6 +85,16 @@ typedef struct tenon_options {
     tenon_workers *workers; /* Must outlive the context. NULL: the context starts its own when it needs them. */
 } tenon_options;
 
+/* What a context holds, in bytes. Start from all zeros, and set struct_size to sizeof(tenon_memory_info). */
+typedef struct tenon_memory_info {
+    uint64_t struct_size;
+    uint64_t arena_bytes;
+    uint64_t scratch_bytes;
+    uint64_t bytes_in_use;       /* The arena, the scratch and the pool, with its spare blocks. */
+    uint64_t peak_bytes;         /* The most that bytes_in_use has been. */
+    uint64_t system_allocations; /* How many times those three have taken memory from the system. */
+} tenon_memory_info;
+
 typedef struct tenon_context tenon_context;
 
 #define TENON_PASTE_(prefix, name) prefix##_##name
@@ -145,6 +155,16 @@ TENON_API const char *TENON_NAME(last_error)(const tenon_context *context);
 
 /* The most threads that one run uses. */
 TENON_API int32_t TENON_NAME(thread_count)(const tenon_context *context);
+
+/* Fills the fields that both the caller and this library know. */
+TENON_API tenon_status TENON_NAME(memory_stats)(const tenon_context *context, tenon_memory_info *info);
+
+/* Has each later run time its kernel launches into `log`, which holds `capacity` numbers. NULL turns that off.
+ *
+ * A run sets log[0] to how many numbers it needed, this one included; if that is above `capacity`, the log is not
+ * usable. Then each launch has: its position in the manifest's launches, its start and end in nanoseconds on a
+ * monotonic clock, a count, and that many dims, which are its kernel's parameters. */
+TENON_API tenon_status TENON_NAME(record_launches)(tenon_context *context, int64_t *log, size_t capacity);
 
 /* Accepts NULL. */
 TENON_API void TENON_NAME(destroy)(tenon_context *context);

@@ -50,20 +50,14 @@ static void relax(unsigned spins) {
 #endif
 }
 
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
-}
-
 static void work_on(job *job) {
     for (int32_t part; (part = atomic_fetch_add(&job->next_part, 1)) < job->parts;) job->task(job->argument, part);
 }
 
 static uintptr_t await_mail(worker *self) {
     uintptr_t mail;
-    int64_t deadline = now() + SPIN_NANOSECONDS;
-    for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || now() < deadline; spins++) {
+    int64_t deadline = tn_system_nanoseconds() + SPIN_NANOSECONDS;
+    for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || tn_system_nanoseconds() < deadline; spins++) {
         if ((mail = atomic_load(&self->mailbox)) != IDLE) return mail;
         relax(spins);
     }

@@ -1,0 +1,159 @@
+"""`tenon.profile`: where a run's time and memory go."""
+
+from __future__ import annotations
+
+import os
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tenon
+from tenon.errors import InputError
+from tenon.progress import Progress
+from tenon.runtime.manifest import LaunchInfo
+from tenon.tools import profile_trace
+from tenon.tools.inputs import Arrays, complete
+from tenon.tools.profile_ablation import Variant, ablate_optimizers
+from tenon.tools.profile_runs import Costs, Recorder, Run, rounds
+
+_ZIP_MAGIC = b"PK\x03\x04"
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """One of the module's launches. The numbers are for one run, and cover all of the launch's calls in it."""
+
+    position: int
+    """In `module.launches`."""
+    symbol: str
+    family: str
+    sources: tuple[str, ...]
+    """The names of the model's nodes that it computes."""
+    calls: int
+    seconds: float
+    share: float
+    """Of the time in all kernels."""
+    flops: int
+    bytes: int
+
+    @property
+    def gflops(self) -> float:
+        """GFLOP/s."""
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+
+@dataclass(frozen=True)
+class Profile:
+    target: str
+    threads: int
+    runs: int
+    seconds: float
+    """The median time of a run, with the host program and the call from Python."""
+    kernels: tuple[KernelProfile, ...] = field(repr=False)
+    """One for each of `module.launches`, in that order."""
+    memory: dict[str, int]
+    """`Session.memory_stats()` after the runs, and `weight_bytes`."""
+    inputs: Arrays = field(repr=False)
+    """The inputs of the runs, made-up ones included."""
+    ablation: tuple[Variant, ...] = field(default=(), repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "target": self.target,
+            "threads": self.threads,
+            "runs": self.runs,
+            "seconds": self.seconds,
+            "inputs": [{"name": name, "dtype": x.dtype.name, "shape": x.shape} for name, x in self.inputs.items()],
+            "memory": self.memory,
+            "kernels": [{**asdict(kernel), "gflops": kernel.gflops} for kernel in self.kernels],
+            "ablation": [variant.to_json() for variant in self.ablation],
+        }
+
+
+def profile(
+    model: Any,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    target: str = "native",
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    optimizers: Mapping[str, bool] | None = None,
+    threads: int | None = None,
+    runs: int | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    ablate: bool = False,
+    progress: Progress | None = None,
+) -> Profile:
+    """Times each kernel of a module, a .tenon file, or a model, which is compiled first.
+
+    Inputs that are not given are made up, with `shapes` for their sizes. `runs` is about a second's worth by default.
+    `trace` is a file for one run's timeline. With `ablate`, the model is also compiled and timed with no optimizers,
+    and with each one left out.
+    """
+    if runs is not None and (type(runs) is not int or runs < 1):
+        raise InputError(f"runs must be a whole number of at least 1, or None, not {runs!r}")
+    if not isinstance(inputs, Mapping | None):
+        raise InputError(f"inputs must be a dict from input names to arrays, not {type(inputs).__name__}")
+    if isinstance(model, tenon.Module) or is_compiled(model):
+        given = {"target": target != "native", "constants": constants, "optimizers": optimizers, "ablate": ablate}
+        if option := next((name for name, value in given.items() if value), None):
+            raise InputError(f"the option {option!r} needs a model to compile, and this one is already compiled")
+        module = model if isinstance(model, tenon.Module) else tenon.load(model)
+    else:
+        module = tenon.compile(model, target, shapes, constants, optimizers, progress=progress)
+
+    costs, recorder = Costs(module), Recorder(module, threads)
+    sizes = {name: tuple(shape) for name, shape in (shapes or {}).items() if name not in (constants or {})}
+    feeds = complete(recorder, module.inputs, recorder.as_arrays(inputs or {}), sizes)
+    recorder.record(feeds)  # Pays for page faults and allocation.
+    recorded = sorted((recorder.record(feeds) for _ in rounds(runs, 1, progress)), key=lambda run: run.seconds)
+    typical = recorded[len(recorded) // 2]
+    memory = {**recorder.memory_stats(), "weight_bytes": module.stats["weight_bytes"]}
+
+    ablation: tuple[Variant, ...] = ()
+    if ablate:
+
+        def build(switches: Mapping[str, bool]) -> tenon.Module:
+            return tenon.compile(model, target, shapes, constants, switches)
+
+        ablation = ablate_optimizers(module, build, optimizers or {}, feeds, threads, runs, progress)
+    if trace is not None:
+        profile_trace.write(trace, typical, module.launches, costs)
+    kernels = _summarise(module.launches, recorded, typical, costs)
+    return Profile(module.target, recorder.threads, len(recorded), typical.seconds, kernels, memory, feeds, ablation)
+
+
+def is_compiled(model: Any) -> bool:
+    if not isinstance(model, str | os.PathLike):
+        return False
+    if Path(model).suffix == ".tenon":
+        return True
+    try:
+        if not os.path.isfile(model):
+            return False
+        with open(model, "rb") as file:
+            return file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
+    except OSError:
+        return False  # The importer says why it cannot be read.
+
+
+def _summarise(
+    launches: Sequence[LaunchInfo], recorded: Sequence[Run], typical: Run, costs: Costs
+) -> tuple[KernelProfile, ...]:
+    calls, flops, moved = ([0] * len(launches) for _ in range(3))
+    for call in typical.calls():
+        call_flops, call_bytes = costs.of(call)
+        calls[call.position] += 1
+        flops[call.position] += call_flops
+        moved[call.position] += call_bytes
+    # Random ops can change the sizes from run to run. Only runs that did the same work have comparable times.
+    work = typical.work()
+    alike = [run.seconds_by_launch(len(launches)) for run in recorded if run.work() == work]
+    seconds = [statistics.median(times) for times in zip(*alike, strict=True)]
+    total = sum(seconds) or 1.0
+    return tuple(
+        KernelProfile(n, it.symbol, it.family, it.sources, calls[n], seconds[n], seconds[n] / total, flops[n], moved[n])
+        for n, it in enumerate(launches)
+    )
