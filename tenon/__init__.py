@@ -28,7 +28,11 @@ __all__ = [
     "import_model",
     "load",
     "onnx_backend",
+    "opt",
     "optimize",
+    "profile",
+    "verify",
+    "view",
 ]
 
 # Each name is imported on first use, so that loading and running a module import neither TVM nor ONNX.
@@ -42,6 +46,10 @@ _HOMES = {
     "Module": "tenon.runtime.module",
     "load": "tenon.runtime.module",
     "Session": "tenon.runtime.session",
+    "opt": "tenon.tools.opt",
+    "profile": "tenon.tools.profile",
+    "verify": "tenon.tools.verify",
+    "view": "tenon.tools.view",
 }
 _SUBMODULES = ("onnx_backend",)
 
@@ -53,6 +61,10 @@ if TYPE_CHECKING:
     from tenon.progress import Stage
     from tenon.runtime.module import Module, load
     from tenon.runtime.session import Session
+    from tenon.tools.opt import opt
+    from tenon.tools.profile import profile
+    from tenon.tools.verify import verify
+    from tenon.tools.view import view
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     def __getattr__(name: str) -> object:

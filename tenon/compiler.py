@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tenon import frontend
 from tenon.backends import cpu, host, targets
 from tenon.errors import ArtifactError, ModelError, UnsupportedError
+from tenon.frontend.importer import Importer
 from tenon.ir.core import Graph
 from tenon.ir.exec import kernel_bodies
 from tenon.ir.printer import print_graph
 from tenon.ir.verifier import verify
+from tenon.outputs import keep_outputs, load_part
 from tenon.passes import pipeline
 from tenon.passes.manager import Options, Report, run_passes
 from tenon.progress import Progress, Stage, Tracker
@@ -38,23 +39,38 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def import_model(model: Any, shapes: Shapes | None = None, constants: Mapping[str, Any] | None = None) -> Graph:
-    """An ONNX file, its bytes or its `ModelProto`, as a graph in the `nn` dialect."""
+def import_model(
+    model: Any,
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    *,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """An ONNX file, its bytes or its `ModelProto`, as a graph in the `nn` dialect.
+
+    With `outputs`, the graph has only those, and what they need.
+    """
     if not isinstance(model, Graph):
-        return frontend.import_onnx(model, shapes, constants)
+        importer = Importer(load_part(model, outputs))
+        return importer.model_graph({} if shapes is None else shapes, {} if constants is None else constants)
     if shapes or constants:
         raise ModelError("a Graph already has its inputs: give `shapes` and `constants` to `import_model` instead")
     verify(model)
     if lowered := next((node.op.name for node in model.body.walk() if not node.op.name.startswith("nn.")), None):
         raise ModelError(f"the graph holds {lowered}, so it is already lowered; give it in the nn dialect")
-    return model.copy()
+    graph = model.copy()
+    if outputs is not None:
+        keep_outputs(graph, outputs)
+    return graph
 
 
 @_collector_paused()
-def optimize(graph: Any, optimizers: Mapping[str, bool] | None = None) -> Graph:
+def optimize(
+    graph: Any, optimizers: Mapping[str, bool] | None = None, *, outputs: Sequence[str] | None = None
+) -> Graph:
     """A new graph, after the passes that hold for every target."""
     options = Options(pipeline.enabled_optimizers(optimizers))
-    result = import_model(graph)
+    result = import_model(graph, outputs=outputs)
     run_passes(result, pipeline.PORTABLE, options)
     return result
 
@@ -68,6 +84,7 @@ def compile(
     optimizers: Mapping[str, bool] | None = None,
     precision: str = "fp32",
     *,
+    outputs: Sequence[str] | None = None,
     dump: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Module:
@@ -78,11 +95,11 @@ def compile(
     if precision not in PRECISIONS:
         raise UnsupportedError(f"the precision {precision!r} is not available. Choose from: {', '.join(PRECISIONS)}.")
     machine = targets.resolve(target)
-    options = Options(pipeline.enabled_optimizers(optimizers), cpu.Layouts(machine))
+    options = pass_options(machine, optimizers)
     folder = _Dump(dump)
 
     stage = Tracker(progress, "import")
-    graph = import_model(model, shapes, constants)
+    graph = import_model(model, shapes, constants, outputs=outputs)
     stage.finish(f"{sum(1 for _ in graph.body.walk())} nodes")
     folder.write_graph("import", graph)
 
@@ -92,7 +109,18 @@ def compile(
         folder.write_graph(report.name, graph)
 
     run_passes(graph, [*pipeline.PORTABLE, *pipeline.TO_KERNELS, *pipeline.TO_EXEC], options, after_pass)
+    return generate_code(graph, machine, dump, progress)
 
+
+def pass_options(machine: targets.Target, optimizers: Mapping[str, bool] | None) -> Options:
+    return Options(pipeline.enabled_optimizers(optimizers), cpu.Layouts(machine))
+
+
+@_collector_paused()
+def generate_code(
+    graph: Graph, machine: targets.Target, dump: str | os.PathLike[str] | None = None, progress: Progress | None = None
+) -> Module:
+    """The module for a graph in the `exec` dialect."""
     bodies, were_cached = kernel_bodies(graph), list[bool]()
     stage = Tracker(progress, "kernels", len(bodies))
 
@@ -108,6 +136,7 @@ def compile(
     module = from_build(build.facts, build.library, build.weights)
     stage.finish(f"{len(build.library) / 1000:.1f} kB of code")
     if dump is not None:
+        folder = _Dump(dump)
         folder.write("host.c", build.source)
         for name, body in bodies.items():
             folder.write(f"{name}.s", cpu.listing(body, machine, "s"))

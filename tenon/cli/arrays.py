@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from tenon.errors import InputError, TenonError
 from tenon.runtime.files import replacing
-from tenon.runtime.manifest import TensorInfo
+from tenon.tools.inputs import Arrays, narrow_to_bf16
 
-Arrays = dict[str, NDArray[Any]]
+__all__ = ["Arrays", "check_keys", "narrow_to_bf16", "read_feeds", "read_npy", "read_npz", "write_npz"]
 
 _BF16 = np.dtype(ml_dtypes.bfloat16)
 _SUFFIX = ".npy"
@@ -32,15 +32,6 @@ _DAMAGE = (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenErro
 def read_feeds(archive: Path | None, singles: Mapping[str, Path]) -> Arrays:
     feeds = read_npz(archive) if archive else {}
     return feeds | {name: read_npy(path) for name, path in singles.items()}
-
-
-def narrow_to_bf16(feeds: Arrays, inputs: Iterable[TensorInfo]) -> Arrays:
-    """Rounds the float32 arrays that are meant for bfloat16 inputs."""
-    narrow = {info.name for info in inputs if info.dtype == _BF16}
-    return {
-        name: array.astype(_BF16) if name in narrow and array.dtype.name == "float32" else array
-        for name, array in feeds.items()
-    }
 
 
 def read_npy(path: Path) -> NDArray[Any]:

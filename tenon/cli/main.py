@@ -1,11 +1,13 @@
 """Picks the command, and turns failures into messages and exit statuses."""
 
 import argparse
+import contextlib
 import importlib
 import io
+import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import tenon
 from tenon.cli import commands
@@ -57,9 +59,24 @@ def _execute(argv: Sequence[str] | None) -> None:
         command.configure(subparser)
     args = parser.parse_args(argv)
     try:
-        args.execute(args)
+        with _logging_shown() if getattr(args, "verbose", False) else contextlib.nullcontext():
+            args.execute(args)
     except argparse.ArgumentError as error:
         args.parser.error(printable(str(error)))
+
+
+@contextlib.contextmanager
+def _logging_shown() -> Iterator[None]:
+    logger, handler = logging.getLogger("tenon"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def _fail(message: str) -> int:

@@ -2,44 +2,56 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import tenon
 from tenon.cli import arrays
 from tenon.cli.display import Display
-
-_ZIP_MAGIC = b"PK\x03\x04"
-
-
-def _is_compiled(path: Path) -> bool:
-    if path.suffix == ".tenon":
-        return True
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
+from tenon.tools.sources import is_compiled
 
 
-def compile_model(args: argparse.Namespace, dump: Path | None = None) -> tenon.Module:
+def import_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `tenon.compile` that choose the graph and the target."""
     constants = {
         name: arrays.read_npy(value) if isinstance(value, Path) else value for name, value in args.constant.items()
     }
+    return {
+        "target": "native" if args.target is None else args.target,
+        "shapes": args.shape or None,
+        "constants": constants or None,
+        "outputs": args.keep_output or None,
+    }
+
+
+def compile_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    if both := [name for name in args.enable if name in args.disable]:
+        raise argparse.ArgumentError(None, f"{both[0]!r} is given to both --enable and --disable")
+    switches = dict.fromkeys(args.disable, False) | dict.fromkeys(args.enable, True)
+    return import_arguments(args) | {"optimizers": switches or None}
+
+
+def compile_model(args: argparse.Namespace, dump: Path | None = None) -> tenon.Module:
+    arguments = compile_arguments(args)
     with Display() as display:
-        return tenon.compile(
-            args.model,
-            target="native" if args.target is None else args.target,
-            shapes=args.shape or None,
-            constants=constants or None,
-            optimizers=dict.fromkeys(args.disable, False) or None,
-            dump=dump,
-            progress=display,
-        )
+        return tenon.compile(args.model, dump=dump, progress=display, **arguments)
+
+
+def refuse_compile_options(args: argparse.Namespace, shapes_size_inputs: bool = False) -> None:
+    """With `shapes_size_inputs`, --shape also has a meaning for a module that is already compiled."""
+    for option in (
+        "target",
+        "constant",
+        "keep-output",
+        "disable",
+        "enable",
+        *([] if shapes_size_inputs else ["shape"]),
+    ):
+        if getattr(args, option.replace("-", "_")):
+            raise argparse.ArgumentError(None, f"--{option} is for compiling, and {args.model} is already compiled")
 
 
 def load_or_compile(args: argparse.Namespace, shapes_size_inputs: bool = False) -> tenon.Module:
-    """With `shapes_size_inputs`, --shape also has a meaning for a module that is already compiled."""
-    if not _is_compiled(args.model):
+    if not is_compiled(args.model):
         return compile_model(args)
-    for option in ("target", "constant", "disable", *([] if shapes_size_inputs else ["shape"])):
-        if getattr(args, option):
-            raise argparse.ArgumentError(None, f"--{option} is for compiling, and {args.model} is already compiled")
+    refuse_compile_options(args, shapes_size_inputs)
     return tenon.load(args.model)

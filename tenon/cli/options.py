@@ -8,13 +8,19 @@ from pathlib import Path
 from typing import Any
 
 
-def add_compile_options(parser: argparse.ArgumentParser) -> None:
+def add_compile_options(parser: argparse.ArgumentParser, switches: bool = True) -> None:
     parser.add_argument(
         "--target", metavar="NAME", help="the CPU to compile for: see `tenon targets` (default: native)"
     )
     _add_named(parser, "--shape", "NAME=DIMS", shape, "an input's shape, as in x=1,3,224,224 or ids=batch,128")
     _add_named(parser, "--constant", "NAME=VALUE", constant, "fix an input: a number, a list or a .npy file")
-    parser.add_argument("--disable", metavar="NAME", action="append", default=[], help="switch an optimizer off")
+    parser.add_argument(
+        "--keep-output", metavar="NAME", action="append", default=[], help="compile only what these outputs need"
+    )
+    if switches:
+        parser.add_argument("--disable", metavar="NAME", action="append", default=[], help="switch an optimizer off")
+        parser.add_argument("--enable", metavar="NAME", action="append", default=[], help="switch an optimizer on")
+    parser.add_argument("-v", "--verbose", action="store_true", help="log each pass's time and changes")
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,10 @@ import ast
 import itertools
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +21,9 @@ Shape = tuple[int | str, ...]
 # zeros are in range for any table.
 _FREE_SIZES = (64, 1, 256, 512, 16, 1024)
 _INTEGERS = (1, 0)
+_SUMS_TRIED = 3
+
+_BF16 = np.dtype(ml_dtypes.bfloat16)
 
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -56,8 +60,7 @@ def complete(
 
     failures = []
     guesses: list[Mapping[str, range]] = [ranges, {}] if ranges else [{}]
-    for likely, free_size, integer in itertools.product(guesses, _FREE_SIZES, _INTEGERS):
-        sizes = _size_dims(inputs, known, free_size)
+    for likely, sizes, integer in itertools.product(guesses, _candidate_sizes(inputs, known), _INTEGERS):
         feeds, random = dict(given), np.random.default_rng(0)
         for info in wanted:
             shape = _concrete(info, shapes.get(info.name, info.shape), sizes)
@@ -72,17 +75,60 @@ def complete(
     raise InputError(f"{failures[0]}\n{advice}")
 
 
-def _size_dims(inputs: Sequence[TensorInfo], known: Mapping[str, Shape], free_size: int) -> dict[str, int]:
-    """A size for each dynamic dim: from the known shapes, from other dims, or else chosen."""
+def narrow_to_bf16(feeds: Arrays, inputs: Iterable[TensorInfo]) -> Arrays:
+    """Rounds the float32 arrays that are meant for bfloat16 inputs."""
+    narrow = {info.name for info in inputs if info.dtype == _BF16}
+    return {
+        name: array.astype(_BF16) if name in narrow and array.dtype.name == "float32" else array
+        for name, array in feeds.items()
+    }
+
+
+def likely_sizes(inputs: Sequence[TensorInfo], known: Mapping[str, Shape]) -> dict[str, int]:
+    """The sizes that `complete` tries first for the dynamic dims."""
+    return next(_candidate_sizes(inputs, known))
+
+
+def _candidate_sizes(inputs: Sequence[TensorInfo], known: Mapping[str, Shape]) -> Iterator[dict[str, int]]:
+    """All free dims alike, and then each in turn as the sum of two others, as a mask covers a cache and new tokens."""
+    fixed, batches = _known_sizes(inputs, known), _batches(inputs)
+    lengths = [dim for dim in _dynamic(inputs) if dim not in batches]
+    free = [dim for dim in lengths if dim not in fixed]
+    for free_size in _FREE_SIZES:
+        sizes = _size_dims(inputs, fixed, free_size)
+        yield sizes
+        for dim in free[:_SUMS_TRIED]:
+            parts = [sizes[other] for other in lengths if other != dim][:2]
+            if len(parts) == 2 and _evaluate(dim, {k: v for k, v in sizes.items() if k != dim}) is None:
+                yield _size_dims(inputs, fixed | {dim: sum(parts)}, free_size)
+
+
+def _known_sizes(inputs: Sequence[TensorInfo], known: Mapping[str, Shape]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for info in inputs:
         for dim, size in zip(info.shape, known.get(info.name, ()), strict=False):
             if isinstance(dim, str) and isinstance(size, int):
                 sizes[dim] = size
-    dynamic = dict.fromkeys(dim for info in inputs for dim in info.shape if isinstance(dim, str))
+    return sizes
+
+
+def _dynamic(inputs: Sequence[TensorInfo]) -> list[str]:
+    return list(dict.fromkeys(dim for info in inputs for dim in info.shape if isinstance(dim, str)))
+
+
+def _batches(inputs: Sequence[TensorInfo]) -> set[int | str]:
     batches = {info.shape[0] for info in inputs if len(info.shape) > 1}
+    if any(isinstance(dim, str) for dim in batches):
+        # Beside a batch, an input with a fixed first dim has its batch further in, as a recurrent state does.
+        batches |= {info.shape[1] for info in inputs if len(info.shape) > 2 and isinstance(info.shape[0], int)}
+    return batches
+
+
+def _size_dims(inputs: Sequence[TensorInfo], fixed: Mapping[str, int], free_size: int) -> dict[str, int]:
+    """A size for each dynamic dim: fixed, from other dims, or else chosen."""
+    sizes, batches = dict(fixed), _batches(inputs)
     # An expression is longer than the names in it, so those are sized first.
-    for dim in sorted(dynamic, key=len):
+    for dim in sorted(_dynamic(inputs), key=len):
         if dim not in sizes:
             derived = _evaluate(dim, sizes)
             chosen = 1 if dim in batches else free_size

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+import tenon
 from tenon.errors import InputError
 from tenon.runtime.manifest import TensorInfo
+from tenon.tools.graph_inputs import describe_inputs, likely_values
 from tenon.tools.inputs import complete
 
 
@@ -38,6 +40,18 @@ def test_a_given_array_sizes_the_rest():
     assert shapes_of(feeds) == {"x": (3, 7), "y": (7,), "z": ()}
 
 
+def test_a_recurrent_state_has_the_same_batch():
+    feeds = complete(Accepting(), floats(x=("a", "b"), state=(2, "c", 8)), {}, {})
+    assert shapes_of(feeds) == {"x": (1, 64), "state": (2, 1, 8)}
+
+
+def test_a_mask_covers_the_cache_and_the_new_tokens():
+    session = Accepting(lambda feeds: feeds["mask"].shape[1] == feeds["ids"].shape[1] + feeds["cache"].shape[2])
+    inputs = floats(ids=(1, "new"), mask=(1, "all"), cache=(1, 3, "seen", 8))
+    assert complete(session, inputs, {}, {})["mask"].shape == (1, 128)
+    assert complete(session, inputs, {}, {"ids": (1, 1), "cache": (1, 3, 20, 8)})["mask"].shape == (1, 21)
+
+
 def test_an_optional_input_keeps_its_default():
     inputs = [*floats(x=(2,)), TensorInfo("w", np.dtype(np.float32), (2,), optional=True)]
     assert list(complete(Accepting(), inputs, {}, {})) == ["x"]
@@ -48,3 +62,19 @@ def test_other_sizes_are_tried():
     assert shapes_of(complete(session, floats(x=("b", "width")), {}, {})) == {"x": (1, 256)}
     with pytest.raises(InputError, match=r"refused\n.*--shape"):
         complete(Accepting(lambda feeds: False), floats(x=("b", "width")), {}, {})
+
+
+def test_a_graph_suggests_its_integers(parse):
+    graph = tenon.import_model(
+        parse("""g (int64[n] ids, int64 rate, int64[n] mask, float[50, 2] table) => (float[n, 2] y, bool wide) {
+            y = Gather(table, ids)  usual = Constant<value = int64 {16000}>()  wide = Equal(rate, usual)
+        }""")
+    )
+    feeds = complete(Accepting(), describe_inputs(graph), {}, {}, likely_values(graph))
+    assert feeds["rate"] == 16000 and (feeds["mask"] == 1).all()
+    assert feeds["ids"].min() >= 0 and feeds["ids"].max() < 50 and len(set(feeds["ids"])) > 10
+
+
+def test_likely_values_give_way_when_refused():
+    session = Accepting(lambda feeds: feeds["k"] == 0)
+    assert complete(session, [TensorInfo("k", np.dtype(np.int64), ())], {}, {}, {"k": range(5, 9)})["k"] == 0

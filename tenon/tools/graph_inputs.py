@@ -1,0 +1,47 @@
+"""What a graph tells about its inputs, which a compiled module does not: the values that make sense for them."""
+
+from tenon.backends.host_source import dim_label
+from tenon.ir import nn
+from tenon.ir.core import Graph, Node, Value
+from tenon.ir.types import is_integer, value_range
+from tenon.runtime.manifest import TensorInfo
+
+
+def describe_inputs(graph: Graph) -> list[TensorInfo]:
+    return [
+        TensorInfo(name, arg.dtype, tuple(map(dim_label, arg.shape)), name in graph.defaults)
+        for name, arg in zip(graph.input_names, graph.body.args, strict=True)
+    ]
+
+
+def likely_values(graph: Graph) -> dict[str, range]:
+    """For an integer input that indexes a table, the table's rows. For a scalar that picks a branch, the number
+    that it is compared with."""
+    origins = {arg: name for name, arg in zip(graph.input_names, graph.body.args, strict=True) if is_integer(arg.dtype)}
+    limits = {name: int(value_range(arg.dtype)[1]) + 1 for arg, name in origins.items()}
+    ranges: dict[str, range] = {}
+    for node in graph.body.walk():
+        if isinstance(node.op, nn.Reshape | nn.Transpose | nn.Cast | nn.Slice) and node.inputs[0] in origins:
+            origins[node.output] = origins[node.inputs[0]]
+            continue
+        for value in node.inputs:
+            if value in origins and (found := _values_for(node, value)):
+                name = origins[value]
+                earlier = ranges.get(name, range(limits[name]))
+                if common := range(max(found.start, earlier.start), min(found.stop, earlier.stop)):
+                    ranges[name] = common
+    return ranges
+
+
+def _values_for(node: Node, value: Value) -> range | None:
+    match node:
+        case Node(nn.Gather(axis) | nn.GatherElements(axis), [table, indices]) if indices is value:
+            rows = table.shape[axis]
+            return range(rows) if isinstance(rows, int) else None
+        case Node(nn.WrapIndex(int(rows))):
+            return range(rows)
+        case Node(nn.Elementwise("eq"), [left, right]) if value.type.size == 1:
+            other = nn.constant_of(right if left is value else left)
+            if other is not None and other.size == 1 and is_integer(other.dtype):
+                return range(other.item(), other.item() + 1)
+    return None
