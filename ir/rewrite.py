@@ -15,13 +15,13 @@ Rule = Callable[[Node], Value | Sequence[Value] | None]
 MAX_SOURCES = 8
 _MAX_SWEEPS = 8
 _ERASED = Op()
-_uses: ContextVar[Counter[Value]] = ContextVar("uses")
+_driver: ContextVar[_Driver] = ContextVar("driver")
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule]) -> Counter[str]:
     """Changes the graph in place, outside kernels. Returns how often each rule fired."""
     driver = _Driver(graph, rules)
-    token = _uses.set(driver.uses)
+    token = _driver.set(driver)
     try:
         for _ in range(_MAX_SWEEPS):
             before = driver.fired.total()
@@ -30,17 +30,21 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Counter[str]:
             if driver.fired.total() == before:
                 break
     finally:
-        _uses.reset(token)
+        _driver.reset(token)
     return driver.fired
 
 
 def has_one_use(value: Value) -> bool:
-    """For rules. Being a result of a block counts as a use."""
-    return _uses.get()[value] == 1
+    """For rules. Being a result of a block counts as a use.
+
+    False for a value from outside the current region, since a rule that absorbed it could move work into a loop.
+    """
+    driver = _driver.get()
+    return driver.uses[value] == 1 and driver.homes.get(value.producer, driver.block) is driver.block
 
 
 def use_count(value: Value) -> int:
-    return _uses.get()[value]
+    return _driver.get().uses[value]
 
 
 def count_uses(block: Block) -> Counter[Value]:
@@ -59,6 +63,8 @@ class _Driver:
         self.fired: Counter[str] = Counter()
         self.replaced: dict[Value, Value] = {}
         self.erased: set[Node] = set()
+        self.block = graph.body
+        self.homes: dict[Node | None, Block] = {}
 
     def current(self, value: Value) -> Value:
         while value in self.replaced:
@@ -75,6 +81,7 @@ class _Driver:
             for region in () if node.op.isolated else node.regions:
                 self.sweep(region)
                 self.drop_erased(region)
+            self.block = self.homes[node] = block
             built = self.apply(node)
             if built is None:
                 block.nodes.append(node)

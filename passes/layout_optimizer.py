@@ -13,6 +13,7 @@ from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Op, Value
 from tenon.ir.rewrite import rewrite
 from tenon.passes.manager import Changes, Options
+from tenon.passes.movement_rules import merge_transposes
 
 _T = TypeVar("_T")
 
@@ -48,14 +49,6 @@ def choose_layouts(graph: Graph, options: Options) -> Changes:
         return restore(emit(op, *(_move(x, rank) for x in node.inputs[:count]), *node.inputs[count:]))
 
     return rewrite(graph, [channels_last, sink_transpose, merge_transposes])
-
-
-def merge_transposes(node: Node) -> Value | None:
-    """transpose(transpose(x, p), q) -> transpose(x, p[q])"""
-    match node:
-        case Node(nn.Transpose(outer), [Value(Node(nn.Transpose(inner), [x]))]):
-            return nn.transpose(x, [inner[axis] for axis in outer])
-    return None
 
 
 def _first(rank: int) -> tuple[int, ...]:

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from tenon.ir import nn
 from tenon.ir.core import Node, Value
 from tenon.ir.rewrite import has_one_use
-from tenon.ir.types import F32, F64, is_float
+from tenon.ir.types import F32, F64, DType
 
 
 def scalar(value: Value) -> float | None:
@@ -14,11 +16,29 @@ def scalar(value: Value) -> float | None:
     return float(array.item()) if array is not None and array.size == 1 else None
 
 
-def is_close(value: Value, number: float) -> bool:
-    """Whether the value is this constant, to the rounding of its dtype."""
-    found = scalar(value)
-    tolerance = 1e-6 if value.dtype in (F32, F64) else 4e-3
-    return found is not None and is_float(value.dtype) and math.isclose(found, number, rel_tol=tolerance)
+def uniform(value: Value) -> float | None:
+    """The number in every element, if the value is such a constant or a broadcast of one. -0.0 is not 0.0."""
+    match value.producer:
+        case Node(nn.Broadcast(), [source]):
+            value = source
+    array = nn.constant_of(value)
+    if array is None or array.size == 0:
+        return None
+    bits = array.view(f"u{array.itemsize}")
+    return float(array.flat[0]) if bits.flat[0] == bits.flat[-1] and np.all(bits == bits.flat[0]) else None
+
+
+def is_close(found: float, number: float, dtype: DType) -> bool:
+    """Whether a constant is this number, to the rounding of its dtype."""
+    return math.isclose(found, number, rel_tol=1e-6 if dtype in (F32, F64) else 4e-3)
+
+
+def before_broadcast(value: Value) -> Value:
+    """What a broadcast repeats, if an elementwise op would repeat it in the same way. Else the value itself."""
+    match value.producer:
+        case Node(nn.Broadcast(shape), [x]) if all(old in (1, new) for old, new in zip(x.shape, shape, strict=True)):
+            return x
+    return value
 
 
 def operands(value: Value, kind: str) -> list[Value] | None:

@@ -7,12 +7,16 @@ from collections.abc import Mapping
 
 from tenon.errors import ModelError
 from tenon.ir.core import Graph
+from tenon.passes.arithmetic_optimization import optimize_arithmetic
 from tenon.passes.bufferize import bufferize
 from tenon.passes.common_subgraph_elimination import eliminate_common_subgraphs
 from tenon.passes.constant_folding import fold_constants
 from tenon.passes.convolution_inputs import prepare_convolution_inputs
+from tenon.passes.debug_stripper import strip_debug_ops
+from tenon.passes.function_optimization import inline_functions
 from tenon.passes.fusion import form_kernels
 from tenon.passes.layout_optimizer import choose_layouts
+from tenon.passes.loop_optimization import optimize_loops
 from tenon.passes.manager import Changes, Options, Pass
 from tenon.passes.memory_optimization import plan_memory
 from tenon.passes.prune_unused_nodes import prune_unused_nodes
@@ -23,15 +27,21 @@ from tenon.passes.winograd import choose_winograd
 
 OPTIMIZERS: dict[str, str] = {
     "constant_folding": "Computes what does not depend on the inputs while compiling",
-    "prune_unused_nodes": "Removes what no output needs",
+    "prune_unused_nodes": "Removes identities, and what no output needs",
     "common_subgraph_elimination": "Merges equal nodes and equal weights",
+    "arithmetic_optimization": "Applies exact identities, merges data movement, and folds scales into weights",
     "shape_optimization": "Turns shape arithmetic into dims, and reshapes into views",
-    "remapping": "Folds BatchNorm into convolutions, and rebuilds LayerNorm and GELU from their pieces",
+    "remapping": "Folds BatchNorm, rebuilds norms, activations and attention, and merges sibling matmuls",
     "fusion": "Computes bias, activation, residual, elementwise chains and row reductions in one kernel",
     "layout_optimizer": "Keeps channels last through the network, and packs weights for their schedules",
     "winograd": "Convolves with fewer multiplications where that is faster, at up to four times the weights",
+    "loop_optimization": "Removes dead branches, unrolls short loops, and hoists what a loop does not change",
+    "function_optimization": "Inlines calls",
+    "debug_stripper": "Removes checks that were written for debugging. Off by default",
     "memory_optimization": "Reuses arena memory once its tensor is dead",
 }
+
+OFF_BY_DEFAULT = frozenset({"debug_stripper"})
 
 
 def _bufferize(graph: Graph, options: Options) -> Changes:
@@ -48,16 +58,24 @@ _PRUNE = Pass("prune_unused_nodes", prune_unused_nodes, "prune_unused_nodes")
 _SHAPES = Pass("shape_optimization", optimize_shapes, "shape_optimization")
 _FOLD = Pass("constant_folding", fold_constants, "constant_folding")
 _MERGE = Pass("common_subgraph_elimination", eliminate_common_subgraphs, "common_subgraph_elimination")
+_ARITHMETIC = Pass("arithmetic_optimization", optimize_arithmetic, "arithmetic_optimization")
 
 PORTABLE = [
+    Pass("debug_stripper", strip_debug_ops, "debug_stripper"),
+    Pass("function_optimization", inline_functions, "function_optimization"),
     _PRUNE,
     _SHAPES,
     _FOLD,
+    Pass("loop_optimization", optimize_loops, "loop_optimization"),
     _MERGE,
+    # Remapping looks for what exporters write, so it comes before arithmetic changes that.
     Pass("remapping", remap, "remapping"),
+    _FOLD,
+    _ARITHMETIC,
     Pass("layout_optimizer", choose_layouts, "layout_optimizer"),
     _SHAPES,
     _FOLD,
+    _ARITHMETIC,
     _MERGE,
     _PRUNE,
 ]
@@ -82,4 +100,4 @@ def enabled_optimizers(switches: Mapping[str, bool] | None) -> frozenset[str]:
             raise ModelError(f"unknown optimizer {name!r}.{guess} The optimizers are: {', '.join(OPTIMIZERS)}.")
         if on not in (True, False):
             raise ModelError(f"the optimizer {name!r} must be switched with True or False, not {on!r}")
-    return frozenset(name for name in OPTIMIZERS if (switches or {}).get(name, True))
+    return frozenset(name for name in OPTIMIZERS if (switches or {}).get(name, name not in OFF_BY_DEFAULT))

@@ -10,7 +10,6 @@ from tenon.ir.core import Value
 from tenon.ir.dims import MAX_DIM, Dim, Expr
 from tenon.ir.types import I64
 
-_LONGEST_SIZE = 400
 """In characters. A longer expression gets a symbol of its own."""
 
 
@@ -167,7 +166,7 @@ def _first_and_count(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, D
     stop = _position(end, size, -backward, size - backward)
     distance = dims.maximum((stop - first) * (1 - 2 * backward), 0)
     first, distance = (dims.substitute(dim, {n: n - 1 for n in positive}) for dim in (first, distance))
-    return first, _named(dims.ceildiv(distance, dims.maximum(stride, 1)))
+    return first, nn.named_if_long(dims.ceildiv(distance, dims.maximum(stride, 1)))
 
 
 def _is_positive(symbol: Expr, size: Dim) -> bool:
@@ -181,11 +180,6 @@ def _is_positive(symbol: Expr, size: Dim) -> bool:
         builder = builder.parent
     slope = dims.coefficient(size, symbol)
     return slope is not None and dims.bounds(size - slope * symbol)[1] < 0
-
-
-def _named(size: Dim) -> Dim:
-    """Each slice repeats its input's size several times, so a chain of them would grow exponentially."""
-    return size if len(str(size)) <= _LONGEST_SIZE else nn.bind_dims(nn.dims_tensor(size))[0]
 
 
 def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:

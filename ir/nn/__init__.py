@@ -1,7 +1,21 @@
 """The `nn` dialect: pure tensor ops. Each op is a class, and most have a function that builds it."""
 
 from tenon.ir.nn.broadcasting import broadcast_shapes
-from tenon.ir.nn.composite import BatchNorm, Composite, Gelu, LayerNorm, Softmax, batch_norm, gelu, layer_norm, softmax
+from tenon.ir.nn.composite import (
+    BatchNorm,
+    Composite,
+    Gelu,
+    LayerNorm,
+    RmsNorm,
+    Silu,
+    Softmax,
+    batch_norm,
+    gelu,
+    layer_norm,
+    rms_norm,
+    silu,
+    softmax,
+)
 from tenon.ir.nn.control import Call, If, Loop, RegionOp, call, cond, loop
 from tenon.ir.nn.elementwise import (
     Bitcast,
@@ -70,6 +84,7 @@ from tenon.ir.nn.values import (
     constant_of,
     dims_tensor,
     iota,
+    named_if_long,
     random_key,
 )
 
@@ -77,11 +92,11 @@ __all__ = [
     "ArgSort", "BatchNorm", "BindDims", "Bitcast", "Broadcast", "Call", "Cast", "Check", "Composite", "Concat",
     "Constant", "Conv", "Cumulative", "Dims", "Elementwise", "Gather", "GatherElements", "Gelu", "Guard", "If",
     "Iota", "LayerNorm", "Loop", "MatMul", "NonZero", "Pad", "Pointwise", "Pool", "RandomKey", "Reduce", "RegionOp",
-    "Reshape", "Retype", "Scatter", "Slice", "Softmax", "Transpose", "Windowed", "WrapIndex", "argsort", "as_value",
-    "batch_norm", "bind_dims", "bitcast", "broadcast", "broadcast_shapes", "call", "cast", "check", "concat",
-    "cond", "conform", "constant", "constant_of", "conv", "cumulative", "dims_tensor", "elementwise", "equal",
-    "gather", "gather_elements", "gelu", "inverse_permutation", "iota", "layer_norm", "loop", "matmul", "maximum",
-    "minimum", "nonzero", "normalize_axis", "pad", "pool", "random_key", "reduce", "replaced", "require_at_most",
-    "require_equal", "reshape", "retype", "scatter", "select", "slice_axis", "softmax", "strided_slice",
-    "transpose", "with_rank", "wrap_index",
+    "Reshape", "Retype", "RmsNorm", "Scatter", "Silu", "Slice", "Softmax", "Transpose", "Windowed", "WrapIndex",
+    "argsort", "as_value", "batch_norm", "bind_dims", "bitcast", "broadcast", "broadcast_shapes", "call", "cast",
+    "check", "concat", "cond", "conform", "constant", "constant_of", "conv", "cumulative", "dims_tensor",
+    "elementwise", "equal", "gather", "gather_elements", "gelu", "inverse_permutation", "iota", "layer_norm", "loop",
+    "matmul", "maximum", "minimum", "named_if_long", "nonzero", "normalize_axis", "pad", "pool", "random_key",
+    "reduce", "replaced", "require_at_most", "require_equal", "reshape", "retype", "rms_norm", "scatter", "select",
+    "silu", "slice_axis", "softmax", "strided_slice", "transpose", "with_rank", "wrap_index",
 ]  # fmt: skip

@@ -9,6 +9,7 @@ from tenon.ir.core import Value
 from tenon.ir.dims import Dim, Expr, Shape
 from tenon.ir.nn.guards import require_equal
 from tenon.ir.nn.movement import Broadcast, retype
+from tenon.ir.nn.values import named_if_long
 from tenon.ir.types import format_shape
 
 _PROBED_SIZES = 64
@@ -76,7 +77,7 @@ def _either(a: Dim, b: Dim, message: str) -> Dim:
     if a_is_one == 0 or b_is_one == 0:
         return a if a_is_one == 0 else b
     # The larger one, except that 1 against 0 gives 0.
-    return dims.minimum(dims.maximum(a, b), a * b)
+    return named_if_long(dims.minimum(dims.maximum(a, b), a * b))
 
 
 def _meant_to_be_equal(a: Dim, b: Dim) -> bool:

@@ -67,6 +67,25 @@ class LayerNorm(Composite):
 
 
 @dataclass(frozen=True)
+class RmsNorm(LayerNorm):
+    """A LayerNorm that leaves the mean in: it gives the axes a mean square of 1."""
+
+    name = "nn.rms_norm"
+
+    def decompose(self, x: Value) -> Value:
+        self.expect(0 <= self.axis < x.rank, "the axis is out of range", x.type)
+        return x * (1 / elementwise("sqrt", reduce("mean", x * x, range(self.axis, x.rank)) + self.epsilon))
+
+
+@dataclass(frozen=True)
+class Silu(Composite, Pointwise):
+    name = "nn.silu"
+
+    def decompose(self, x: Value) -> Value:
+        return x * elementwise("sigmoid", x)
+
+
+@dataclass(frozen=True)
 class Gelu(Composite, Pointwise):
     name = "nn.gelu"
     approximate: bool
@@ -100,6 +119,14 @@ def softmax(x: Value, axis: int = -1) -> Value:
 
 def layer_norm(x: Value, axis: int = -1, epsilon: float = 1e-5) -> Value:
     return emit(LayerNorm(normalize_axis(axis, x.rank), float(epsilon)), x)
+
+
+def rms_norm(x: Value, axis: int = -1, epsilon: float = 1e-5) -> Value:
+    return emit(RmsNorm(normalize_axis(axis, x.rank), float(epsilon)), x)
+
+
+def silu(x: Value) -> Value:
+    return emit(Silu(), x)
 
 
 def gelu(x: Value, approximate: bool = False) -> Value:

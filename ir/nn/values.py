@@ -16,6 +16,8 @@ from tenon.ir.core import Node, Op, Value
 from tenon.ir.dims import Dim, Expr
 from tenon.ir.types import BOOL, DTYPE_NAMES, I64, U64, Array, TensorType
 
+_LONGEST_SIZE = 400
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constant(Op):
@@ -111,11 +113,15 @@ class Guard(Op):
 
 @dataclass(frozen=True)
 class Check(Op):
-    """Fails the run with the message unless its operand, one bool, is true."""
+    """Fails the run with the message unless its operand, one bool, is true.
+
+    A `debug` check is a user's own assertion. Nothing relies on it for safety, so `debug_stripper` may remove it.
+    """
 
     name = "nn.check"
     pure = False
     message: str
+    debug: bool = False
 
     def infer(self, condition: TensorType) -> list[TensorType]:
         self.expect(condition.dtype == BOOL and condition.size == 1, "needs one bool", condition)
@@ -175,8 +181,13 @@ def bind_dims(x: Value, name: str = "size", low: int = 0, high: int = dims.MAX_D
     return symbols
 
 
-def check(condition: Value, message: str) -> None:
-    current().emit(Check(message), [condition])
+def named_if_long(size: Dim) -> Dim:
+    """The size, or a symbol bound to it. A chain of ops that each repeat a size would else grow exponentially."""
+    return size if len(str(size)) <= _LONGEST_SIZE else bind_dims(dims_tensor(size))[0]
+
+
+def check(condition: Value, message: str, debug: bool = False) -> None:
+    current().emit(Check(message, debug), [condition])
 
 
 def iota(length: Dim) -> Value:

@@ -10,6 +10,8 @@ import tenon
 from support.graphs import LEVELS, runnable
 from support.random_models import RandomModel
 from tenon.ir.interpreter import interpret
+from tenon.passes import pipeline
+from tenon.passes.manager import Changes, Options, run_passes
 
 QUICK, ALL = 24, 200
 
@@ -35,3 +37,25 @@ def test_random_graph(seed, monkeypatch):
             for got in others:
                 assert got.shape == want.shape
                 np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * max(np.abs(want).max(), 1))
+
+
+REWRITES = """
+    neutral_operand small_power exact_reciprocal merge_casts leaky_relu transposes_around_reshape move_through_pointwise
+    merge_slices slice_of_concat gather_as_slice merge_pads pad_into_window step_after_layer step_before_layer norm
+    softmax gelu silu grouped_heads sibling_matmul dead_loop unroll hoisted unused_results
+"""
+
+
+@pytest.mark.full
+def test_random_subsets_of_optimizers_reach_the_rewrites(monkeypatch):
+    monkeypatch.setenv("TENON_VERIFY", "1")
+    fired = Changes()
+    for seed in range(ALL, ALL + 120):
+        model, choices = RandomModel(seed), random.Random(seed)
+        graph, feeds = tenon.import_model(model.proto), model.feeds(n=3, m=2)
+        expected = interpret(graph, feeds)
+        options = Options(frozenset(name for name in tenon.OPTIMIZERS if choices.random() < 0.75))
+        run_passes(graph, pipeline.PORTABLE, options, lambda report: fired.update(report.changes))
+        for got, want in zip(interpret(graph, feeds).values(), expected.values(), strict=True):
+            np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * max(np.abs(want).max(), 1), err_msg=str(seed))
+    assert [name for name in REWRITES.split() if not fired[name]] == []

@@ -30,3 +30,11 @@
   %b = "nn.random_key"()
   "tenon.yield"(%a, %b)
 })
+
+// ----- not operands in another order
+"tenon.graph"() ({
+^bb0(%x: tensor<2x3xf32>, %o: tensor<2x3xf32>):
+  %a = "nn.sub"(%x, %o)
+  %b = "nn.sub"(%o, %x)
+  "tenon.yield"(%a, %b)
+})

@@ -29,3 +29,18 @@
   %y = "nn.add"(%k, %k)
   "tenon.yield"(%y)
 })
+
+// ----- inside a region
+// CHECK-NOT: nn.exp
+"tenon.graph"() ({
+^bb0(%x: tensor<2x3xf32>, %f: tensor<i1>):
+  %k = "nn.constant"() {value = dense<2.0> : tensor<f32>}
+  %y = "nn.if"(%f) <{types = [tensor<2x3xf32>], symbols = []}> ({
+    %a = "nn.exp"(%k)
+    %b = "nn.add"(%x, %a)
+    "tenon.yield"(%b)
+  }, {
+    "tenon.yield"(%x)
+  })
+  "tenon.yield"(%y)
+})

@@ -26,3 +26,30 @@
   %y = "nn.reshape"(%a) {shape = [32]}
   "tenon.yield"(%y)
 })
+
+// ----- a channel-last export loses every transpose of its data
+// CHECK-NOT: nn.transpose
+// CHECK: "nn.conv"(%x
+// CHECK-NOT: nn.transpose
+"tenon.graph"() ({
+^bb0(%x: tensor<1x3x3x2xf32>):
+  %w = "nn.constant"() {value = dense<[[[[1.0]], [[2.0]]], [[[3.0]], [[0.5]]]]> : tensor<2x2x1x1xf32>}
+  %v = "nn.constant"() {value = dense<[1.0, 2.0]> : tensor<2xf32>}
+  %a = "nn.transpose"(%x) {perm = [0, 3, 1, 2]}
+  %b = "nn.conv"(%a, %w) {strides = [1, 1], dilations = [1, 1], before = [1, 1], after = [1, 1], channels_last = false, groups = 1}
+  %c = "nn.transpose"(%b) {perm = [0, 2, 3, 1]}
+  %d = "nn.add"(%c, %v)
+  %e = "nn.transpose"(%d) {perm = [0, 3, 1, 2]}
+  %f = "nn.pool"(%e) {strides = [1, 1], dilations = [1, 1], before = [0, 0], after = [0, 0], channels_last = false, kind = "max", window = [2, 2]}
+  %g = "nn.tanh"(%f)
+  %y = "nn.transpose"(%g) {perm = [0, 2, 3, 1]}
+  "tenon.yield"(%y)
+})
+
+// ----- not a graph without windows
+"tenon.graph"() ({
+^bb0(%x: tensor<1x2x3x4xf32>):
+  %a = "nn.transpose"(%x) {perm = [0, 3, 1, 2]}
+  %y = "nn.tanh"(%a)
+  "tenon.yield"(%y)
+})

@@ -28,3 +28,12 @@
   %y = "nn.transpose"(%x) {perm = [1, 0]}
   "tenon.yield"(%y)
 })
+
+// ----- not a transpose of long axes, or a slice that reverses
+"tenon.graph"() ({
+^bb0(%x: tensor<2x3xf32>):
+  %a = "nn.transpose"(%x) {perm = [1, 0]}
+  %b = "nn.reshape"(%a) {shape = [6]}
+  %y = "nn.slice"(%b) {starts = [5], sizes = [6], steps = [-1]}
+  "tenon.yield"(%y)
+})

@@ -74,6 +74,23 @@ class RandomModel:
         self.shapes[name] = result_shape
         return name
 
+    def number(self, value):
+        return self.constant(value, np.float32)
+
+    def subgraph(self, inputs, build):
+        """`inputs` and what `build` returns are pairs of a name and an element type."""
+        outer, self.nodes = self.nodes, []
+        outputs = [(self.add("Identity", [name]), dtype) for name, dtype in build()]
+        nodes, self.nodes = self.nodes, outer
+        inputs = [helper.make_tensor_value_info(n, t, None if t == TensorProto.FLOAT else []) for n, t in inputs]
+        return helper.make_graph(nodes, "body", inputs, [helper.make_tensor_value_info(*o, None) for o in outputs])
+
+    def add_with_spare(self, op, inputs, shape, **attributes):
+        """A node with a second result that nothing reads."""
+        result = self.add(op, inputs, shape, **attributes)
+        self.nodes[-1].output.append(next(self.names))
+        return result
+
     def axis(self, shape):
         return self.random.randrange(len(shape))
 
@@ -205,3 +222,98 @@ class RandomModel:
         larger = [*shape[:2], *(d * 2 if isinstance(d, int) else f"(2*{d})" for d in shape[2:])]
         scales = self.constant([1, 1, 2, 2], np.float32)
         return self.add("Resize", [x, "", scales], larger, mode=self.random.choice(["nearest", "linear"]))
+
+    def step_if(self, x, shape):
+        def branch():
+            return [(self.step_unary(x, shape), TensorProto.FLOAT) for _ in range(2)]
+
+        flag = self.add("Greater", [self.add("ReduceMax", [next(iter(self.inputs))], keepdims=0), self.number(1.5)])
+        if self.random.random() < 0.4:
+            flag = self.constant(self.random.random() < 0.5, bool)
+        branches = {name: self.subgraph([], branch) for name in ("then_branch", "else_branch")}
+        return self.add_with_spare("If", [flag], shape, **branches)
+
+    def step_loop(self, x, shape):
+        types = [TensorProto.INT64, TensorProto.BOOL, TensorProto.FLOAT, TensorProto.FLOAT]
+        _, again, state, spare = names = [next(self.names) for _ in types]
+
+        def body():
+            total = self.add("Add", [self.add("Tanh", [state]), self.step_unary(x, shape)])
+            return zip([again, total, self.add("Sin", [spare])], types[1:])
+
+        operands = [self.constant(self.random.choice([0, 1, 3, 6])), self.constant(True, bool), x, x]
+        return self.add_with_spare("Loop", operands, shape, body=self.subgraph(zip(names, types), body))
+
+    def step_identity(self, x, shape):
+        if self.random.random() < 0.2:
+            return self.add("Cast", [self.add("Cast", [x], to=TensorProto.DOUBLE)], shape, to=TensorProto.FLOAT)
+        op, number = self.random.choice([("Mul", 1), ("Add", -0.0), ("Sub", 0), ("Div", 4), ("Pow", 2), ("Pow", 3)])
+        operand = self.number(number)
+        if self.random.random() < 0.3:
+            operand = self.add("Expand", [operand, self.add("Shape", [x])])
+        return self.add(op, [self.add("Tanh", [x]), operand], shape)
+
+    def step_moves(self, x, shape):
+        """Two or three moves in a row, which is what the rules that merge them need."""
+        turn, cut = self.step_transpose, self.step_slice
+        chains = [(turn, self.step_merge, turn), (turn, self.step_split_axis, turn), (turn, self.step_unary, turn)]
+        chains += [(cut, cut), (self.step_concat, self.step_take), (self.step_pad, self.step_pad, self.step_take)]
+        for step in self.random.choice(chains):
+            x = step(x, list(self.shapes[x])) or x
+        return x
+
+    def step_take(self, x, shape):
+        axis = self.axis(shape)
+        shape[axis] = 1
+        return self.add("Gather", [x, self.constant([self.random.choice([0, -1])])], shape, axis=axis)
+
+    def affine(self, x, axis):
+        shape = self.shapes[x]
+        for op in self.random.sample(["Add", "Sub", "Mul", "Div"], 2):
+            each = [shape[axis], *[1] * (len(shape) - 1 - axis)] if isinstance(shape[axis], int) else []
+            x = self.add(op, [x, self.number(self.arrays.uniform(0.5, 2, each))], shape)
+        return x
+
+    def step_scaled_layer(self, x, shape):
+        axis, layer = self.random.choice([(1, self.step_conv), (len(shape) - 1, self.step_matmul)])
+        result = layer(self.affine(x, axis), shape)
+        return result and self.affine(result, axis)
+
+    def step_padded_window(self, x, shape):
+        if len(shape) < 3:
+            return None
+        shape[-1] = shape[-1] + 3 if isinstance(shape[-1], int) else f"({shape[-1]}+3)"
+        padded = self.add("Pad", [x, self.constant([1, 2]), "", self.constant([-1])], shape)
+        return self.random.choice([self.step_conv, self.step_pool])(padded, shape)
+
+    def step_pieces(self, x, shape):
+        """A norm, softmax or activation, as an exporter spells it out."""
+        last, kind = self.constant([-1]), self.random.choice(["layer_norm", "rms_norm", "softmax", "silu", "gelu"])
+        if kind == "silu":
+            return self.add("Mul", [x, self.add("Sigmoid", [x])], shape)
+        if kind == "gelu":
+            gate = self.add("Add", [self.add("Erf", [self.add("Div", [x, self.number(2**0.5)])]), self.number(1)])
+            return self.add("Mul", [self.add("Mul", [x, gate]), self.number(0.5)], shape)
+        if kind == "softmax":
+            weights = self.add("Exp", [self.add("Sub", [x, self.add("ReduceMax", [x, last])])])
+            return self.add("Div", [weights, self.add("ReduceSum", [weights, last])], shape)
+        if kind == "layer_norm":
+            x = self.add("Sub", [x, self.add("ReduceMean", [x, last])])
+        variance = self.add("Add", [self.add("ReduceMean", [self.add("Mul", [x, x]), last]), self.number(0.1)])
+        return self.add("Mul", [x, self.add("Reciprocal", [self.add("Sqrt", [variance])])], shape)
+
+    def step_siblings(self, x, shape):
+        if not isinstance(depth := shape[-1], int):
+            return None
+        a, b = (self.add("MatMul", [x, self.weights(depth, columns, fan_in=depth)]) for columns in (3, 16))
+        return self.add("Concat", [b, self.add("Add", [a, self.weights(3)])], [*shape[:-1], 19], axis=-1)
+
+    def step_grouped_attention(self, x, shape):
+        if len(shape) != 4 or not isinstance(shape[1], int):
+            return None
+        queries = self.add("Concat", [x, self.add("Neg", [x])], axis=1)
+        grouped = self.add("Unsqueeze", [self.add("Tanh", [x]), self.constant([2])])
+        repeated = self.add("Expand", [grouped, self.constant([2, 1, 1])])
+        keys = self.add("Reshape", [repeated, self.add("Shape", [queries])])
+        scores = self.add("MatMul", [queries, self.add("Transpose", [keys], perm=[0, 1, 3, 2])])
+        return self.add("MatMul", [self.add("Softmax", [scores]), keys], [shape[0], 2 * shape[1], *shape[2:]])
