@@ -1,10 +1,11 @@
 """What a kernel computes and moves, counted from its ops and types, for profiles."""
 
+import functools
 from collections import defaultdict
 
 from tenon.ir import dims, nn
 from tenon.ir.core import Node, Value
-from tenon.ir.dims import Dim
+from tenon.ir.dims import Dim, Shape
 from tenon.ir.kernel import KernelBody
 
 # For each element: the maximum, a difference, an exponential, the sum and a quotient.
@@ -24,13 +25,23 @@ def count_bytes(body: KernelBody) -> Dim:
     for node in body.block.nodes:
         for value in node.inputs:
             readers[value].append(node)
-    total = body.block.results[0].type.nbytes
+    total = _bytes(body.block.results[0])
     for arg in body.block.args:
         if readers[arg] and all(_picks_from(node, arg) for node in readers[arg]):
-            total += dims.minimum(arg.type.nbytes, sum(node.output.type.nbytes for node in readers[arg]))
+            total += dims.minimum(_bytes(arg), sum(_bytes(node.output) for node in readers[arg]))
         else:
-            total += arg.type.nbytes
+            total += _bytes(arg)
     return total
+
+
+@functools.lru_cache(maxsize=1024)
+def _size(shape: Shape) -> Dim:
+    """Multiplying out symbolic dims is slow, and a model has few distinct shapes."""
+    return dims.product(shape)
+
+
+def _bytes(value: Value) -> Dim:
+    return _size(value.shape) * value.dtype.itemsize
 
 
 def _picks_from(node: Node, value: Value) -> bool:
@@ -46,7 +57,7 @@ def _flops(node: Node) -> Dim:
         case nn.Pool(window=window):
             each = dims.product(window)
         case nn.Reduce():
-            return node.inputs[0].type.size
+            return _size(node.inputs[0].shape)
         case nn.Softmax():
             each = _SOFTMAX_FLOPS
         case nn.LayerNorm():
@@ -55,4 +66,4 @@ def _flops(node: Node) -> Dim:
             each = 1
         case _:
             return 0
-    return each * node.output.type.size
+    return each * _size(node.output.shape)

@@ -1,5 +1,6 @@
 """Translates an `exec` graph into the statements and tables of runtime/c/program.h."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ class Call:
     sizes: tuple[int, ...]
 
 
+@functools.lru_cache(maxsize=256)
 def describe(kind: str, name: str) -> str:
     """A C string that names something of the user's model in messages."""
     short = name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."

@@ -173,7 +173,7 @@ def _first_few(items: list[str], separator: str, limit: int = 8) -> str:
 
 def _words(tensors: Tensors) -> memoryview:
     """Each tensor's first word is its data and the second its capacity: all targets are little-endian."""
-    return memoryview(np.frombuffer(tensors, np.uint8)).cast("Q") if len(tensors) else memoryview(bytearray())
+    return memoryview(tensors).cast("B").cast("Q") if len(tensors) else memoryview(bytearray())
 
 
 def as_input(value: Any, info: TensorInfo) -> NDArray[Any]:

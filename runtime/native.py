@@ -65,7 +65,7 @@ def _address_from_numpy(array: NDArray[Any]) -> int:
 
 def _address_from_header(array: NDArray[Any]) -> int:
     """Reads the field that PyArray_DATA reads, which is part of NumPy's ABI and far quicker than `array.ctypes`."""
-    return _FIRST_FIELDS[id(array) // _WORD_BYTES]  # type: ignore[no-any-return]
+    return _FIRST_FIELDS[id(array) // _WORD_BYTES]
 
 
 def _choose_address_reader() -> Callable[[NDArray[Any]], int]:

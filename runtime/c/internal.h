@@ -24,6 +24,7 @@
 #define tn_pool_put TENON_NAME(tn_pool_put)
 #define tn_pool_grow TENON_NAME(tn_pool_grow)
 #define tn_pool_sweep TENON_NAME(tn_pool_sweep)
+#define tn_pool_start_run TENON_NAME(tn_pool_start_run)
 #define tn_memory_release TENON_NAME(tn_memory_release)
 #define tn_fail TENON_NAME(tn_fail)
 
@@ -55,7 +56,10 @@ typedef struct {
     int64_t held, limit;
     int64_t peak, allocations;
     tn_region arena, scratch;
-    tn_block *live, *spare[TN_BUCKETS];
+    tn_block *live;
+    tn_block *spare[TN_BUCKETS]; /* Put back during this run, by the bucket that they were taken for. */
+    tn_block *idle[TN_BUCKETS];  /* Not yet used in this run, by the bucket of their capacity. */
+    bool has_spare;
 } tn_memory;
 
 bool tn_region_reserve(tn_memory *memory, tn_region *region, int64_t bytes); /* Growing loses the contents. */
@@ -64,6 +68,7 @@ void tn_pool_put(tn_memory *memory, void *buffer);
 void *tn_pool_grow(tn_memory *memory, void *buffer, int64_t used, int64_t bytes);
 /* Puts back every live buffer that none of these tensors points into. */
 void tn_pool_sweep(tn_memory *memory, const tenon_tensor *keep, int32_t count);
+void tn_pool_start_run(tn_memory *memory);
 void tn_memory_release(tn_memory *memory);
 
 typedef enum { TN_NO_FAULT, TN_OVERFLOW, TN_DIVISION_BY_ZERO } tn_fault;

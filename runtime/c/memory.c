@@ -6,8 +6,8 @@
 /* Sits in the TN_ALIGNMENT bytes before a pooled buffer. A live block is linked both ways, a spare one forwards. */
 struct tn_block {
     tn_block *next, **link;
-    int64_t bytes;
-    int32_t bucket;
+    int64_t bytes, capacity; /* What it was last taken for, and what it can hold. */
+    int32_t bucket, capacity_bucket;
 };
 
 static void *contents(tn_block *block) { return (char *)block + TN_ALIGNMENT; }
@@ -19,12 +19,23 @@ static void give_back(tn_memory *memory, void *start, int64_t bytes) {
     memory->held -= bytes;
 }
 
+static tn_block *pop(tn_block **list) {
+    tn_block *block = *list;
+    if (block) *list = block->next;
+    return block;
+}
+
+static void push(tn_block **list, tn_block *block) {
+    block->next = *list;
+    *list = block;
+}
+
+static void drop_block(tn_memory *memory, tn_block *block) { give_back(memory, block, block->capacity + TN_ALIGNMENT); }
+
 static void drop_spare_blocks(tn_memory *memory) {
+    tn_pool_start_run(memory);
     for (int bucket = 0; bucket < TN_BUCKETS; bucket++) {
-        for (tn_block *block; (block = memory->spare[bucket]);) {
-            memory->spare[bucket] = block->next;
-            give_back(memory, block, block->bytes + TN_ALIGNMENT);
-        }
+        for (tn_block *block; (block = pop(&memory->idle[bucket]));) drop_block(memory, block);
     }
 }
 
@@ -62,21 +73,43 @@ bool tn_region_reserve(tn_memory *memory, tn_region *region, int64_t bytes) {
     return region->start != NULL;
 }
 
+void tn_pool_start_run(tn_memory *memory) {
+    if (!memory->has_spare) return;
+    for (int bucket = 0; bucket < TN_BUCKETS; bucket++) {
+        for (tn_block *block; (block = pop(&memory->spare[bucket]));) {
+            push(&memory->idle[block->capacity_bucket], block);
+        }
+    }
+    memory->has_spare = false;
+}
+
+/* A block serves one bucket for a whole run, and each is the smallest that fits. A block is only ever dropped for a
+ * larger one. So sizes that have run before always find blocks, and sizes that keep changing do not pile them up. */
+static tn_block *first_use(tn_memory *memory, int bucket, int64_t bytes) {
+    for (int larger = bucket; larger < TN_BUCKETS; larger++) {
+        if (memory->idle[larger]) return pop(&memory->idle[larger]);
+    }
+    for (int smaller = bucket - 1; smaller >= 0; smaller--) {
+        if (!memory->idle[smaller]) continue;
+        drop_block(memory, pop(&memory->idle[smaller]));
+        break;
+    }
+    tn_block *block = take(memory, bytes + TN_ALIGNMENT);
+    if (block) *block = (tn_block){.capacity = bytes, .capacity_bucket = bucket};
+    return block;
+}
+
 void *tn_pool_take(tn_memory *memory, int64_t bytes) {
     if (bytes > memory->limit) return NULL;
-    /* Four buckets for each power of two, so a block is at most a quarter larger than what was asked for. */
+    /* Four buckets for each power of two, so a new block is at most a quarter larger than what was asked for. */
     uint64_t last = (uint64_t)tn_max(bytes, TN_ALIGNMENT) - 1;
     int shift = 61 - __builtin_clzll(last);
     int bucket = 4 * shift + (int)(last >> shift & 3);
     int64_t rounded = (int64_t)((last >> shift) + 1) << shift;
 
-    tn_block *block = memory->spare[bucket];
-    if (block) {
-        memory->spare[bucket] = block->next;
-    } else if (!(block = take(memory, rounded + TN_ALIGNMENT))) {
-        return NULL;
-    }
-    *block = (tn_block){memory->live, &memory->live, rounded, bucket};
+    tn_block *block = pop(&memory->spare[bucket]);
+    if (!block && !(block = first_use(memory, bucket, rounded))) return NULL;
+    *block = (tn_block){memory->live, &memory->live, rounded, block->capacity, bucket, block->capacity_bucket};
     if (block->next) block->next->link = &block->next;
     memory->live = block;
     return contents(block);
@@ -86,8 +119,8 @@ void tn_pool_put(tn_memory *memory, void *buffer) {
     tn_block *block = block_of(buffer);
     *block->link = block->next;
     if (block->next) block->next->link = block->link;
-    block->next = memory->spare[block->bucket];
-    memory->spare[block->bucket] = block;
+    push(&memory->spare[block->bucket], block);
+    memory->has_spare = true;
 }
 
 void *tn_pool_grow(tn_memory *memory, void *buffer, int64_t used, int64_t bytes) {

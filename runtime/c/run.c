@@ -196,6 +196,7 @@ tenon_status TENON_NAME(run)(tenon_context *c, const tenon_tensor *inputs, int32
     if (c->log) c->log[0] = 1;
     /* The last run's outputs end here, unless they have come back as inputs. */
     tn_pool_sweep(&c->memory, inputs, input_count);
+    tn_pool_start_run(&c->memory);
     forget_borrowed(outputs);
     tenon_status outcome = execute(c, inputs, outputs);
     if (outcome) {

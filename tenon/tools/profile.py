@@ -6,7 +6,6 @@ import os
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import tenon
@@ -14,11 +13,10 @@ from tenon.errors import InputError
 from tenon.progress import Progress
 from tenon.runtime.manifest import LaunchInfo
 from tenon.tools import profile_trace
-from tenon.tools.inputs import Arrays, complete
+from tenon.tools.inputs import Arrays, complete, given_arrays
 from tenon.tools.profile_ablation import Variant, ablate_optimizers
 from tenon.tools.profile_runs import Costs, Recorder, Run, rounds
-
-_ZIP_MAGIC = b"PK\x03\x04"
+from tenon.tools.sources import is_compiled
 
 
 @dataclass(frozen=True)
@@ -80,6 +78,7 @@ def profile(
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     constants: Mapping[str, Any] | None = None,
     optimizers: Mapping[str, bool] | None = None,
+    outputs: Sequence[str] | None = None,
     threads: int | None = None,
     runs: int | None = None,
     trace: str | os.PathLike[str] | None = None,
@@ -94,19 +93,18 @@ def profile(
     """
     if runs is not None and (type(runs) is not int or runs < 1):
         raise InputError(f"runs must be a whole number of at least 1, or None, not {runs!r}")
-    if not isinstance(inputs, Mapping | None):
-        raise InputError(f"inputs must be a dict from input names to arrays, not {type(inputs).__name__}")
     if isinstance(model, tenon.Module) or is_compiled(model):
-        given = {"target": target != "native", "constants": constants, "optimizers": optimizers, "ablate": ablate}
+        given = {"target": target != "native", "constants": constants, "optimizers": optimizers}
+        given |= {"outputs": outputs, "ablate": ablate}
         if option := next((name for name, value in given.items() if value), None):
             raise InputError(f"the option {option!r} needs a model to compile, and this one is already compiled")
         module = model if isinstance(model, tenon.Module) else tenon.load(model)
     else:
-        module = tenon.compile(model, target, shapes, constants, optimizers, progress=progress)
+        module = tenon.compile(model, target, shapes, constants, optimizers, outputs=outputs, progress=progress)
 
     costs, recorder = Costs(module), Recorder(module, threads)
     sizes = {name: tuple(shape) for name, shape in (shapes or {}).items() if name not in (constants or {})}
-    feeds = complete(recorder, module.inputs, recorder.as_arrays(inputs or {}), sizes)
+    feeds = complete(recorder, module.inputs, given_arrays(inputs, module.inputs), sizes)
     recorder.record(feeds)  # Pays for page faults and allocation.
     recorded = sorted((recorder.record(feeds) for _ in rounds(runs, 1, progress)), key=lambda run: run.seconds)
     typical = recorded[len(recorded) // 2]
@@ -116,27 +114,13 @@ def profile(
     if ablate:
 
         def build(switches: Mapping[str, bool]) -> tenon.Module:
-            return tenon.compile(model, target, shapes, constants, switches)
+            return tenon.compile(model, target, shapes, constants, switches, outputs=outputs)
 
         ablation = ablate_optimizers(module, build, optimizers or {}, feeds, threads, runs, progress)
     if trace is not None:
         profile_trace.write(trace, typical, module.launches, costs)
     kernels = _summarise(module.launches, recorded, typical, costs)
     return Profile(module.target, recorder.threads, len(recorded), typical.seconds, kernels, memory, feeds, ablation)
-
-
-def is_compiled(model: Any) -> bool:
-    if not isinstance(model, str | os.PathLike):
-        return False
-    if Path(model).suffix == ".tenon":
-        return True
-    try:
-        if not os.path.isfile(model):
-            return False
-        with open(model, "rb") as file:
-            return file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
-    except OSError:
-        return False  # The importer says why it cannot be read.
 
 
 def _summarise(

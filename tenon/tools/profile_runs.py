@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from tenon.errors import ArtifactError, ModelError
 from tenon.ir import dims
 from tenon.ir.text.dim_parser import parse_dims
 from tenon.progress import Progress, Stage
-from tenon.runtime.context import as_input
 from tenon.tools.inputs import Arrays
 
 _DEFAULT_SECONDS = 1.0
@@ -61,14 +60,7 @@ class Recorder(tenon.Session):
 
     def __init__(self, module: tenon.Module, threads: int | None) -> None:
         super().__init__(module, threads, seed=0)
-        self._inputs = {info.name: info for info in module.inputs}
         self._log = np.zeros(_FIRST_LOG_SIZE, np.int64)
-
-    def as_arrays(self, feeds: Mapping[str, Any]) -> Arrays:
-        """Converts once, so that no timed run does. A run refuses the unknown names."""
-        return {
-            name: as_input(x, self._inputs[name]) if name in self._inputs else np.empty(0) for name, x in feeds.items()
-        }
 
     def record(self, feeds: Arrays) -> Run:
         while True:

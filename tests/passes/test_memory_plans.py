@@ -151,6 +151,15 @@ def test_pooled_buffers_of_one_size_share_blocks():
         assert session.memory_stats() == warm
         assert warm["system_allocations"] <= 4
 
+        def stats_after(lengths):
+            for rows in lengths:
+                session.run(random_feeds(graph, n=8 * rows) | {"x1": np.array([rows])})
+            return session.memory_stats()
+
+        grown = stats_after([100, 300, 500, 700, 1024])
+        assert grown["bytes_in_use"] - grown["scratch_bytes"] < 3.1 * 1024 * 8 * 4
+        assert stats_after([900, 5, 333, 1024, 77]) == grown
+
 
 def residual_network(x):
     for channels in (8, 16, 32):

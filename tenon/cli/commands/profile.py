@@ -4,8 +4,10 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import tenon
 from tenon.cli import arrays, files, models, options, report, text
 from tenon.cli.display import Display
+from tenon.tools.sources import is_compiled
 
 if TYPE_CHECKING:
     from tenon.tools.profile import KernelProfile, Profile
@@ -25,8 +27,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from tenon.tools.profile import is_compiled, profile
-
     if args.trace is not None:
         files.check_writable(args.trace, filter(None, [args.model, args.inputs, *args.input.values()]))
     if args.ablate and is_compiled(args.model):
@@ -37,20 +37,17 @@ def execute(args: argparse.Namespace) -> None:
     settings = {"threads": args.threads, "runs": args.runs, "trace": args.trace}
     with Display() as display:
         if args.ablate:
-            result = profile(
+            result = tenon.profile(
                 args.model,
                 given,
-                target=args.target or "native",
-                shapes=args.shape or None,
-                constants={name: arrays.read_npy(x) if isinstance(x, Path) else x for name, x in args.constant.items()},
-                optimizers=dict.fromkeys(args.disable, False),
                 ablate=True,
                 progress=lambda stage: display(stage) if stage.name in ("ablate", "time") else None,
+                **models.compile_arguments(args),
                 **settings,
             )
         else:
             shapes = {name: shape for name, shape in args.shape.items() if name not in args.constant}
-            result = profile(module, given, shapes=shapes, progress=display, **settings)
+            result = tenon.profile(module, given, shapes=shapes, progress=display, **settings)
 
     if args.json:
         report.as_json(result.to_json())
