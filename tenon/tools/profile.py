@@ -94,7 +94,7 @@ def profile(
     if runs is not None and (type(runs) is not int or runs < 1):
         raise InputError(f"runs must be a whole number of at least 1, or None, not {runs!r}")
     if isinstance(model, tenon.Module) or is_compiled(model):
-        given = {"target": target != "native", "constants": constants, "optimizers": optimizers}
+        given: dict[str, object] = {"target": target != "native", "constants": constants, "optimizers": optimizers}
         given |= {"outputs": outputs, "ablate": ablate}
         if option := next((name for name, value in given.items() if value), None):
             raise InputError(f"the option {option!r} needs a model to compile, and this one is already compiled")
