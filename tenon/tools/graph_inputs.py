@@ -14,23 +14,31 @@ def describe_inputs(graph: Graph) -> list[TensorInfo]:
     ]
 
 
-def likely_values(graph: Graph) -> dict[str, range]:
-    """For an integer input that indexes a table, the table's rows. For a scalar that picks a branch, the number
-    that it is compared with."""
+def likely_values(graph: Graph) -> dict[str, range | str]:
+    """Values for the integer inputs whose use shows what they are.
+
+    An index gets its table's rows, a switch the number that it is compared with, and a length the dim that it masks.
+    """
     origins = {arg: name for name, arg in zip(graph.input_names, graph.body.args, strict=True) if is_integer(arg.dtype)}
     limits = {name: int(value_range(arg.dtype)[1]) + 1 for arg, name in origins.items()}
     ranges: dict[str, range] = {}
+    lengths: dict[str, str] = {}
     for node in graph.body.walk():
         if isinstance(node.op, nn.Reshape | nn.Transpose | nn.Cast | nn.Slice) and node.inputs[0] in origins:
             origins[node.output] = origins[node.inputs[0]]
             continue
+        if node.op == nn.Elementwise("lt") and node.inputs[1] in origins:
+            positions, length = node.inputs
+            for dim in positions.shape:
+                if dim in graph.input_symbols and dim not in length.shape:
+                    lengths[origins[length]] = str(dim_label(dim))
         for value in node.inputs:
             if value in origins and (found := _values_for(node, value)):
                 name = origins[value]
                 earlier = ranges.get(name, range(limits[name]))
                 if common := range(max(found.start, earlier.start), min(found.stop, earlier.stop)):
                     ranges[name] = common
-    return ranges
+    return {**lengths, **ranges}
 
 
 def _values_for(node: Node, value: Value) -> range | None:

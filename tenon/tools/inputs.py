@@ -12,10 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenon.errors import InputError
+from tenon.runtime.context import as_input
 from tenon.runtime.manifest import TensorInfo
 
 Arrays = dict[str, NDArray[Any]]
 Shape = tuple[int | str, ...]
+Likely = Mapping[str, range | str]
+"""For an integer input, a range to draw its values from, or the dim whose size they are."""
 
 # A module does not say which values it accepts, so these are tried in turn. Ones make full masks and safe divisors;
 # zeros are in range for any table.
@@ -43,7 +46,7 @@ def complete(
     inputs: Sequence[TensorInfo],
     given: Arrays,
     shapes: Mapping[str, Shape],
-    ranges: Mapping[str, range] | None = None,
+    ranges: Likely | None = None,
 ) -> Arrays:
     """The given arrays, and made-up ones for the other inputs, such that the session runs.
 
@@ -59,12 +62,16 @@ def complete(
     known = {**shapes, **{name: array.shape for name, array in given.items()}}
 
     failures = []
-    guesses: list[Mapping[str, range]] = [ranges, {}] if ranges else [{}]
+    guesses: list[Likely] = [ranges, {}] if ranges else [{}]
     for likely, sizes, integer in itertools.product(guesses, _candidate_sizes(inputs, known), _INTEGERS):
         feeds, random = dict(given), np.random.default_rng(0)
         for info in wanted:
             shape = _concrete(info, shapes.get(info.name, info.shape), sizes)
-            feeds[info.name] = _array(info, shape, likely.get(info.name, range(integer, integer + 1)), random)
+            values = likely.get(info.name, range(integer, integer + 1))
+            if isinstance(values, str):
+                size = sizes.get(values, integer)
+                values = range(size, size + 1)
+            feeds[info.name] = _array(info, shape, values, random)
         try:
             session.run(feeds)
         except InputError as error:
@@ -82,6 +89,20 @@ def narrow_to_bf16(feeds: Arrays, inputs: Iterable[TensorInfo]) -> Arrays:
         name: array.astype(_BF16) if name in narrow and array.dtype.name == "float32" else array
         for name, array in feeds.items()
     }
+
+
+def given_arrays(feeds: Mapping[str, Any] | None, inputs: Sequence[TensorInfo]) -> Arrays:
+    """A user's values for some of the inputs, converted as a run would."""
+    if not isinstance(feeds, Mapping | None):
+        raise InputError(f"inputs must be a dict from input names to arrays, not {type(feeds).__name__}")
+    infos, arrays = {info.name: info for info in inputs}, {}
+    for name, value in (feeds or {}).items():
+        if name not in infos:
+            raise InputError(f"unknown input {name!r}. The inputs are: {', '.join(map(repr, infos))}")
+        if isinstance(value, np.ndarray):
+            value = narrow_to_bf16({name: value}, inputs)[name]
+        arrays[name] = as_input(value, infos[name])
+    return arrays
 
 
 def likely_sizes(inputs: Sequence[TensorInfo], known: Mapping[str, Shape]) -> dict[str, int]:

@@ -75,6 +75,15 @@ def test_a_graph_suggests_its_integers(parse):
     assert feeds["ids"].min() >= 0 and feeds["ids"].max() < 50 and len(set(feeds["ids"])) > 10
 
 
+def test_a_length_covers_the_dim_that_it_masks(parse):
+    graph = tenon.import_model(
+        parse("""g (float[n] x, int64[1] length) => (bool[n] y) <int64 zero = {0}, int64 one = {1}> {
+            n = Size(x)  positions = Range(zero, n, one)  y = Less(positions, length)
+        }""")
+    )
+    assert complete(Accepting(), describe_inputs(graph), {}, {"x": (9,)}, likely_values(graph))["length"] == [9]
+
+
 def test_likely_values_give_way_when_refused():
     session = Accepting(lambda feeds: feeds["k"] == 0)
     assert complete(session, [TensorInfo("k", np.dtype(np.int64), ())], {}, {}, {"k": range(5, 9)})["k"] == 0

@@ -133,6 +133,14 @@ def test_a_file_is_checked_and_compared(command, layers):
     assert status == 1 and "weights" in err
 
 
+@pytest.mark.parametrize(
+    "inputs, message", [({"z": 1}, "unknown input 'z'"), ([1], "must be a dict"), ({"x": np.ones((1, 5), "f")}, "'x'")]
+)
+def test_bad_inputs_are_not_a_difference(layers, inputs, message):
+    with pytest.raises(tenon.InputError, match=message):
+        tenon.verify(layers, inputs)
+
+
 def test_a_missing_onnx_runtime_is_named(layers, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert tenon.verify(layers).ok

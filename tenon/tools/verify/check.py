@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tenon import compiler
 from tenon.backends import targets
 from tenon.errors import InputError, ModelError
@@ -17,8 +15,8 @@ from tenon.runtime.manifest import TensorInfo
 from tenon.runtime.module import Module, load
 from tenon.runtime.session import Session
 from tenon.tools import sources
-from tenon.tools.graph_inputs import likely_values
-from tenon.tools.inputs import Arrays, complete, narrow_to_bf16
+from tenon.tools.graph_inputs import describe_inputs, likely_values
+from tenon.tools.inputs import Arrays, complete, given_arrays
 from tenon.tools.verify.locate import locate
 from tenon.tools.verify.onnx_runtime import OnnxRuntime
 from tenon.tools.verify.results import Verification
@@ -51,8 +49,6 @@ def verify(
     """
     if reference not in REFERENCES:
         raise InputError(f"unknown reference {reference!r}. Choose from: {', '.join(REFERENCES)}.")
-    if not isinstance(inputs, Mapping | None):
-        raise InputError(f"inputs must be a dict from input names to arrays, not {type(inputs).__name__}")
     tolerance = Tolerance(rtol, atol)
     if sources.is_compiled(model):
         if module is not None or inputs or reference != "interpreter":
@@ -68,6 +64,7 @@ def verify(
     if module is not None and outputs is None:
         outputs = [info.name for info in module.outputs]
     graph = compiler.import_model(model, shapes, constants, outputs=outputs)
+    given = given_arrays(inputs, describe_inputs(graph))
     peer = OnnxRuntime(model, graph, constants, outputs) if reference == "onnxruntime" else None
     if module is None:
         module = compiler.compile(graph, target, optimizers=optimizers, progress=progress)
@@ -75,7 +72,6 @@ def verify(
     Session(module, threads, seed).close()  # Refuses bad settings, and a target that cannot run here.
 
     stage = Tracker(progress, "reference")
-    given = narrow_to_bf16({name: np.asarray(array) for name, array in (inputs or {}).items()}, module.inputs)
     interpreted = _Interpreted(graph, seed)
     feeds = complete(interpreted, module.inputs, given, {}, likely_values(graph))
     # Even for a peer, so that inputs which the model refuses are reported as that.

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tenon import compiler
 from tenon.backends import targets
 from tenon.backends.host_source import dim_label
@@ -23,7 +21,7 @@ from tenon.runtime.module import Module, load
 from tenon.runtime.session import Session
 from tenon.tools import sources
 from tenon.tools.graph_inputs import describe_inputs, likely_values
-from tenon.tools.inputs import Arrays, complete, likely_sizes, narrow_to_bf16
+from tenon.tools.inputs import Arrays, Likely, complete, given_arrays, likely_sizes
 from tenon.tools.profile import profile
 from tenon.tools.view import events, page
 from tenon.tools.view.arena import Arena, chart_arena
@@ -63,9 +61,7 @@ def view(
     """
     if tensorboard is not None:
         events.require_tensorboard()
-    if not isinstance(inputs, Mapping | None):
-        raise InputError(f"inputs must be a dict from input names to arrays, not {type(inputs).__name__}")
-    timer = _Timer({name: np.asarray(array) for name, array in (inputs or {}).items()}, threads, progress, timed)
+    timer = _Timer(inputs, threads, progress, timed)
     if isinstance(model, Module) or sources.is_compiled(model):
         if constants or optimizers or outputs or target != "native":
             raise ModelError("the module is already compiled, so options for compiling cannot apply")
@@ -87,16 +83,14 @@ def view(
 
 @dataclass(frozen=True)
 class _Timer:
-    given: Arrays
+    given: Mapping[str, Any] | None
     threads: int | None
     progress: Progress | None
     wanted: bool
 
-    def colour(
-        self, content: _Content, module: Module, shapes: compiler.Shapes, ranges: Mapping[str, range]
-    ) -> Arrays | None:
+    def colour(self, content: _Content, module: Module, shapes: compiler.Shapes, ranges: Likely) -> Arrays | None:
         """Gives each kernel's box its time, and returns the inputs. Where that cannot be done, a note says why."""
-        given = narrow_to_bf16(self.given, module.inputs)
+        given = given_arrays(self.given, module.inputs)
         try:
             session = Session(module, self.threads)
         except TargetError as error:
@@ -114,14 +108,15 @@ class _Timer:
         measured = profile(module, feeds, threads=self.threads)
         stage.finish(f"{measured.runs} runs")
 
-        # Memory planning may reorder the calls, so they are matched by the nodes that they compute.
+        # Memory planning may reorder and split the calls, so they are matched by the nodes that they compute.
         waiting = defaultdict[tuple[str, ...], deque[Box]](deque)
         for box in content.graphs["after"]:
             if box.launched:
                 waiting[tuple(box.names)].append(box)
         for kernel in measured.kernels:
-            if waiting[kernel.sources]:
-                waiting[kernel.sources].popleft().seconds = kernel.seconds if kernel.calls else None
+            if boxes := waiting[kernel.sources]:
+                box = boxes.popleft() if len(boxes) > 1 else boxes[0]
+                box.seconds = (box.seconds or 0) + kernel.seconds if kernel.calls else box.seconds
         shown = ", ".join(f"{name} {list(array.shape)}" for name, array in list(feeds.items())[:_SHOWN_INPUTS])
         more = ", ..." if len(feeds) > _SHOWN_INPUTS else ""
         content.notes += [f"Inputs: {shown or 'none'}{more}", f"Threads: {measured.threads}"]
@@ -143,6 +138,7 @@ def _of_graph(graph: Graph, machine: targets.Target, optimizers: Mapping[str, bo
     options = compiler.pass_options(machine, optimizers)
     content = _Content(graph.name, machine.name, {"before": draw_graph(graph)})
     infos, ranges = describe_inputs(graph), likely_values(graph)
+    given = given_arrays(timer.given, infos)
 
     stage = Tracker(timer.progress, "passes")
     run_passes(graph, [*pipeline.PORTABLE, *pipeline.TO_KERNELS], options)
@@ -153,7 +149,7 @@ def _of_graph(graph: Graph, machine: targets.Target, optimizers: Mapping[str, bo
     feeds = None
     if timer.wanted:
         feeds = timer.colour(content, compiler.generate_code(graph, machine, progress=timer.progress), {}, ranges)
-    labelled = likely_sizes(infos, {name: array.shape for name, array in (feeds or timer.given).items()})
+    labelled = likely_sizes(infos, {name: array.shape for name, array in (feeds or given).items()})
     sizes = {symbol: labelled.get(str(dim_label(symbol)), 1) for symbol in graph.input_symbols}
     content.arena = chart_arena(graph, sizes)
     content.arena_bytes = content.arena.size

@@ -1,7 +1,7 @@
 // Places boxes. A network is far taller than a screen, and dagre's time grows faster than its graph, so the boxes are
 // cut into columns where few arrows cross, and dagre lays out each column alone.
 
-const BOX = { width: 196, height: 52 };
+const BOX = { width: 216, height: 52 };
 const GUTTER = 56;
 
 // The boxes in the order that they run, but with each that reads nothing moved down to its first reader.
@@ -76,7 +76,8 @@ function placeColumn(layout, column, number) {
     const [start, end] = [layout.places.get(from), layout.places.get(to)];
     const bends = graph.edge(String(from.id), String(to.id)).points.slice(1, -1);
     const middle = bends.map(({ x, y }) => ({ x: left + x, y }));
-    const points = [port(start, middle[0], 1), ...middle, port(end, middle.at(-1), -1)];
+    const entry = port(end, middle.at(-1), -1);
+    const points = [port(start, middle[0], 1), ...middle, { x: entry.x, y: entry.y - 10 }, entry];
     layout.arrows.push(arrow(from, to, points, false));
   }
   layout.width += graph.graph().width + GUTTER;

@@ -16,11 +16,19 @@ const graphView = new GraphView(byId("graph"), select, (scale) => {
 });
 const arenaView = data.arena && new ArenaView(byId("arena"), byId("arena-note"), data.arena, goToNames);
 
+// A type as it fits in a box: a dim with a long name or formula keeps only its start.
+function brief(type) {
+  const [, dtype, dims] = type.match(/^(\w*)\[(.*)\]$/s) ?? [];
+  if (!dtype) return type;
+  const short = (dim) => (dim.length > 5 && !/^\d+$/.test(dim) ? `${dim.replace(/^\W+/, "").slice(0, 3)}…` : dim);
+  return `${dtype === "float32" ? "" : dtype}[${dims.split(/, (?![^()]*\))/).map(short).join("×")}]`;
+}
+
 function link(boxes) {
   boxes.forEach((box, id) => {
     Object.assign(box, { id, inputs: box.reads.map((read) => boxes[read]), readers: [], heat: null });
     for (const input of box.inputs) input.readers.push(box);
-    box.brief = (box.types[0] ?? "").replace(/^float32/, "").replaceAll(", ", "×");
+    box.brief = brief(box.types[0] ?? "");
     box.text = [box.title, ...box.names, ...box.types, box.brief].join("\n").toLowerCase();
   });
 }
