@@ -25,13 +25,12 @@ def ir_text(model: Any) -> str | None:
     if isinstance(model, str) and _IR_MARK in model:
         return _plain(model)
     if isinstance(model, bytes):
-        return _decode(model, "the input") if _is_text(model[:_SNIFFED_BYTES]) else None
+        start = model[:_SNIFFED_BYTES]
+        return _decode(model, "the input") if _is_text(start) or _is_marked(start) else None
     if not isinstance(model, str | os.PathLike):
         return None
     path = Path(model)
-    start = _start(path)
-    marked = _is_text(start) and _IR_MARK.encode() in start.replace(b"\0", b"")
-    if not marked and path.suffix.lower() != ".mlir":
+    if not _is_marked(_start(path)) and path.suffix.lower() != ".mlir":
         return None
     try:
         if path.exists() and not path.is_file():
@@ -58,6 +57,11 @@ def _is_wide(data: bytes) -> bool:
 
 def _is_text(start: bytes) -> bool:
     return _is_wide(start) or all(byte >= ord(" ") or byte in b"\t\r\n" for byte in start)
+
+
+def _is_marked(start: bytes) -> bool:
+    """An ONNX file may hold any string, but its first byte is a control character."""
+    return _is_text(start[:1]) and _IR_MARK.encode() in start.replace(b"\0", b"")
 
 
 def _decode(data: bytes, what: str) -> str:

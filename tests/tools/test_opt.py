@@ -69,6 +69,7 @@ def test_text_as_editors_save_it(command, monkeypatch, encoding, newline):
         (TEXT.encode(), "fusion,remapping", "cannot run remapping"),
         (TEXT.replace("%a, %b", "%a, %c").encode(), "fusion", "%c"),
         (TEXT.encode() + b"// \xe9\n", "fusion", "not valid UTF-8"),
+        (TEXT.replace("%dead", "\0").encode(), "fusion", "line 6"),
         (b"", "fusion", "is empty"),
     ],
 )
