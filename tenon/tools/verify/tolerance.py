@@ -17,9 +17,9 @@ _MASKED = 1e30  # Masks stand in for infinity with the largest float, which says
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A float may be off by `atol + rtol * (its size + the mean size in its array)`.
+    """A float may be off by `atol + rtol * the largest size in its array`.
 
-    The mean is there because a sum that nearly cancels keeps the rounding error of its terms.
+    Its own size would be too strict, since a sum that nearly cancels keeps the rounding error of its terms.
     """
 
     rtol: float | None = None
@@ -63,9 +63,8 @@ class Tolerance:
     def _allowed(self, wanted: Array, dtype: np.dtype) -> Array:
         rtol = _NARROW_RTOL.get(dtype, _RTOL) if self.rtol is None else self.rtol
         sizes = np.abs(wanted)
-        ordinary = sizes[sizes < _MASKED]
-        mean = ordinary.mean() if ordinary.size else 0
-        return (_ATOL if self.atol is None else self.atol) + rtol * (sizes + mean)
+        scale = sizes[sizes < _MASKED].max(initial=0)
+        return (_ATOL if self.atol is None else self.atol) + rtol * np.maximum(sizes, scale)
 
 
 def first_difference(comparisons: list[Comparison]) -> Comparison | None:
