@@ -19,11 +19,8 @@ _T = TypeVar("_T")
 
 
 def choose_layouts(graph: Graph, options: Options) -> Changes:
-    nodes = list(graph.body.walk())
-    if not any(isinstance(node.op, nn.Windowed) for node in nodes):
-        return Changes()
     # Only these transposes sink, so no two can push each other back and forth.
-    restoring = {v for node in nodes for v in node.outputs if v.rank > 2 and node.op == nn.Transpose(_first(v.rank))}
+    restoring = {v for v in _feeding_windows(graph) if v.producer and v.producer.op == nn.Transpose(_first(v.rank))}
 
     def restore(x: Value) -> Value:
         restoring.add(result := nn.transpose(x, _first(x.rank)))
@@ -49,6 +46,17 @@ def choose_layouts(graph: Graph, options: Options) -> Changes:
         return restore(emit(op, *(_move(x, rank) for x in node.inputs[:count]), *node.inputs[count:]))
 
     return rewrite(graph, [channels_last, sink_transpose, merge_transposes])
+
+
+def _feeding_windows(graph: Graph) -> set[Value]:
+    """The values that reach a convolution or pooling through ops that work in either layout."""
+    found: set[Value] = set()
+    for node in reversed(list(graph.body.walk())):
+        if isinstance(node.op, nn.Windowed):
+            found.add(node.inputs[0])
+        elif len(node.outputs) == 1 and node.output in found and _for_channels_last(node) is not None:
+            found.update(node.inputs)
+    return found
 
 
 def _first(rank: int) -> tuple[int, ...]:

@@ -71,8 +71,10 @@ PORTABLE = [
     # Remapping looks for what exporters write, so it comes before arithmetic changes that.
     Pass("remapping", remap, "remapping"),
     _FOLD,
-    _ARITHMETIC,
+    # Layouts also come first: arithmetic would bury, among reshapes, a transpose that is about to cancel.
     Pass("layout_optimizer", choose_layouts, "layout_optimizer"),
+    _FOLD,
+    _ARITHMETIC,
     _SHAPES,
     _FOLD,
     _ARITHMETIC,

@@ -14,10 +14,11 @@ from collections.abc import Sequence
 from tvm import tirx
 
 from tenon.backends.cpu.code import Register
-from tenon.backends.cpu.frame import LINE_BYTES, Frame
+from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.rows import RowReductions
 from tenon.backends.cpu.tiles import Place, Rows
+from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim

@@ -6,7 +6,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tvm import tirx
@@ -54,6 +54,8 @@ class Memory:
 
     buffer: Any
     dtype: str
+    is_large: bool = False
+    """Whether it is one of the kernel's tensors, which may have left the cache."""
 
 
 class Variable:
@@ -106,7 +108,7 @@ class Code:
 
     def pointer_parameter(self, dtype: str) -> Memory:
         self.parameters.append(pointer := tirx.Var(self.name("pointer"), PointerType(PrimType(dtype), "global")))
-        return self._memory(dtype, pointer, self._declarations)
+        return replace(self._memory(dtype, pointer, self._declarations), is_large=True)
 
     def view(self, raw: Memory, offset: Dim, dtype: str) -> Memory:
         """Bytes from `offset` on, as elements of another type."""

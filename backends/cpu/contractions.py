@@ -5,7 +5,7 @@ for each batch, band of rows and block of panels:    shared among threads, tile 
     for each tile of rows:
         for each panel:
             sum the tile in registers, prefetching the next block
-            apply the fused ops to it, and store it
+            apply the fused ops to it and store it, prefetching for the next tile
 """
 
 from __future__ import annotations
@@ -88,6 +88,8 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
                         prefetch=ahead if product.packed else None,
                     ),
                 )
-                with code.loop(height, limit=tiling.rows) as row:
+                with code.loop(height, limit=tiling.rows) as row, frame.vectors.prefetching(row, tiling.rows):
+                    later = product.place(at_line, row_axes, first_row + row + tiling.rows)
+                    product.prefetch_left(register_tile, later, panel, per_block)
                     at_row = product.place(at_line, row_axes, first_row + row)
                     product.finish_row(tiling, at_row, first_panel + panel, Place(sums, row * tiling.width))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tenon.backends.cpu.code import Code, Memory, Register
 from tenon.backends.cpu.evaluator import Evaluator
-from tenon.backends.cpu.vectors import Vectors
+from tenon.backends.cpu.vectors import LINE_BYTES, Vectors
 from tenon.backends.expressions import Algorithm, indices, scalars
 from tenon.backends.expressions.algorithm import Stage
 from tenon.backends.targets import Target
@@ -16,7 +16,6 @@ from tenon.ir import dims, nn
 from tenon.ir.core import Node
 from tenon.ir.dims import Dim
 
-LINE_BYTES = 64
 _MAX_PARTS = 4096
 
 

@@ -108,8 +108,8 @@ class _Nest:
             with self.code.trial(), ExitStack() as loops:
                 index = [loops.enter_context(self.code.loop(dim)) for dim in self.shape]
                 step = loops.enter_context(self.code.loop(dims.maximum(self.size(run), 2)))
-                lane = loops.enter_context(self.vectors.vector(self.frame.lanes))
-                body(self.place(index, run, step * self.frame.lanes + lane))
+                lane = loops.enter_context(self.vectors.vector(self.widths[0]))
+                body(self.place(index, run, step * self.widths[0] + lane))
             return self.vectors.irregular - before
 
         run = axes[-1:]

@@ -10,14 +10,18 @@ from typing import Any
 from tenon.backends.cpu.code import Memory, Register
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.tiles import Place, RegisterTile
-from tenon.backends.cpu.tiling import Problem, Tiling, default_tiling
+from tenon.backends.cpu.tiling import Problem, Tiling, default_tiling, typical
 from tenon.backends.cpu.transposes import transpose_block
+from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Contraction
 from tenon.ir import dims
 from tenon.ir.dims import Dim
 from tenon.ir.kernel import PackedWeights
 from tenon.ir.types import compute_type
+
+_MAX_PREFETCHED_LINES = 4
+"""For each row and panel. More would stall the loads, and the hardware follows a longer run by itself."""
 
 
 class Product:
@@ -68,7 +72,7 @@ class Product:
         with self.code.trial(), self.code.loop(dims.maximum(extent, 2)) as position, self.vectors.watch() as addresses:
             read(position)
         assert isinstance(position, dims.Expr)
-        return {dims.coefficient(address, position) for address in addresses}
+        return {dims.coefficient(address, position) for _, address in addresses}
 
     def rows_are_evenly_spaced(self) -> bool:
         def read(row: Dim) -> None:
@@ -93,6 +97,18 @@ class Product:
         return lambda row, outer, position: self.left(
             rows[row], [*outer, *indices.unflatten(position, self.depth_shape[len(outer) :])]
         )
+
+    def prefetch_left(self, tile: RegisterTile, index: Sequence[Dim], part: Dim, parts: int) -> None:
+        """Asks for one of `parts` shares of a row's last run, which is the one that no earlier row has read."""
+        per_line = LINE_BYTES // self.dtype.itemsize
+        lines = min(-(-typical(tile.run) // (per_line * parts)), _MAX_PREFETCHED_LINES)
+        if typical(tile.run) < per_line:
+            return
+        with self.code.trial(), self.vectors.watch() as loaded:
+            self.left_rows([index])(0, [extent - 1 for extent in tile.outer], 0)
+        for memory, address in loaded:
+            for line in range(lines):
+                self.vectors.prefetch(memory, address + (part * lines + line) * per_line)
 
     def each_column(self, tiling: Tiling, panel: Dim, body: Callable[[Dim], None]) -> None:
         """Calls the body with vectors of the places in the panel that hold real columns."""

@@ -15,12 +15,16 @@ from tvm import tirx
 
 from tenon.backends.cpu import functions
 from tenon.backends.cpu.code import Memory, Register, Variable
-from tenon.backends.cpu.frame import LINE_BYTES, Frame
+from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.tiling import Tiling
+from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices, scalars
 from tenon.ir import dims
 from tenon.ir.dims import Dim
 from tenon.ir.types import DType, compute_type, is_float
+
+_MEMORY_BOUND_ROWS = 2
+"""So few rows leave no arithmetic to hide a prefetch behind, and the hardware streams faster alone."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,7 @@ class RegisterTile:
 
     def _prefetcher(self, height: int, memory: Memory, prefetch: Prefetch | None) -> Callable[[Dim], None]:
         """Spreads the requests evenly over all turns, so that the loads never queue behind them."""
-        if prefetch is None:
+        if prefetch is None or height <= _MEMORY_BOUND_ROWS:
             return lambda turn: None
         code, tiling = self.frame.code, self.tiling
         per_turn = tiling.unroll * tiling.width

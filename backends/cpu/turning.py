@@ -91,4 +91,4 @@ def _slopes(frame: Frame, axes: list[int]) -> set[Dim | None]:
         position = loops.enter_context(code.loop(dims.maximum(dims.product(shape[axis] for axis in axes), 2)))
         frame.evaluator.element(frame.algorithm.result, indices.place(index, shape, axes, position))
     assert isinstance(position, dims.Expr)
-    return {dims.coefficient(address, position) for address in addresses}
+    return {dims.coefficient(address, position) for _, address in addresses}

@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from tvm import tirx
 
 from tenon.backends.cpu.code import Code, Memory, Register, Variable, integer, vector_type
 from tenon.ir import dims
 from tenon.ir.dims import Dim, Expr
+
+LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,24 @@ class Vectors:
         self.lanes: Lanes | None = None
         self.irregular = 0
         """How many accesses have had to go lane by lane."""
-        self._loaded: list[Dim] | None = None
+        self._loaded: list[tuple[Memory, Dim]] | None = None
+        self._ahead: dict[Expr, Dim] = {}
 
     @contextmanager
-    def watch(self) -> Iterator[list[Dim]]:
-        """Collects the addresses that are loaded."""
+    def prefetching(self, index: Dim, distance: Dim) -> Iterator[None]:
+        """Inside, each access that moves with this loop index also asks for its line `distance` turns ahead."""
+        self._ahead = {index: index + distance} if isinstance(index, Expr) and dims.is_symbol(index) else {}
+        yield
+        self._ahead = {}
+
+    def _look_ahead(self, memory: Memory, first: Dim, width: int) -> None:
+        if memory.is_large and (later := dims.substitute(first, self._ahead)) != first:
+            for offset in range(0, width, LINE_BYTES // np.dtype(memory.dtype).itemsize):
+                self.prefetch(memory, later + offset)
+
+    @contextmanager
+    def watch(self) -> Iterator[list[tuple[Memory, Dim]]]:
+        """Collects what is loaded."""
         self._loaded = []
         yield self._loaded
         self._loaded = None
@@ -120,11 +136,12 @@ class Vectors:
     def load(self, memory: Memory, address: Dim) -> Register:
         slope, lanes, code = self.slope(address), self.lanes, self.code
         if self._loaded is not None:
-            self._loaded.append(address)
+            self._loaded.append((memory, address))
         if lanes is None or slope == 0:
             return self.load_whole(memory, address, 1)
         first = self.at_lane(address, 0)
         if slope == 1 and not lanes.is_masked:
+            self._look_ahead(memory, first, lanes.width)
             return self.load_whole(memory, first, lanes.width)
         if slope == 1:
             zeros = code.constant(0, memory.dtype).spread(lanes.width)
@@ -156,6 +173,7 @@ class Vectors:
             operands = value.spread(lanes.width), self._pointer(memory, self.at_lane(address, 0)), self.mask().expr
             code.add(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.masked.store", *operands)))
         else:
+            self._look_ahead(memory, self.at_lane(address, 0), lanes.width)
             self.store_whole(memory, self.at_lane(address, 0), value, lanes.width)
 
     def load_whole(self, memory: Memory, first: Dim, width: int) -> Register:
@@ -164,9 +182,9 @@ class Vectors:
     def store_whole(self, memory: Memory, first: Dim, value: Register, width: int) -> None:
         self.code.add(tirx.BufferStore(memory.buffer, value.spread(width), self._run(first, width)))
 
-    def prefetch(self, memory: Memory, address: Dim, locality: int = 2) -> None:
-        """Asks for a line: locality 3 is the first cache and 2 the second. Any address is safe."""
-        options = [integer(value, "int32") for value in (0, locality, 1)]
+    def prefetch(self, memory: Memory, address: Dim) -> None:
+        """Asks for a line to be brought into the second cache. Any address is safe."""
+        options = [integer(value, "int32") for value in (0, 2, 1)]
         self.code.add(
             tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", self._pointer(memory, address), *options))
         )

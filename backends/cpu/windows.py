@@ -1,7 +1,7 @@
 """The schedule for depthwise convolution and pooling with channels last.
 
-for each line of outputs:    shared among threads
-    for each strip of neighbouring outputs, and each vector of channels:
+for each band of columns, and each line of outputs:    shared among threads
+    for each strip of neighbouring outputs in the band, and each vector of channels:
         for each line of the window that lies inside the input:
             update every total in the strip, loading each input once
         apply the fused ops, and store the strip
@@ -59,9 +59,16 @@ class _Strips:
     def write(self) -> None:
         code, op, lines = self.code, self.op, self.shape[:-2]
         strips = dims.ceildiv(self.shape[-2], self.length)
-        start, end = self.frame.share(pieces := dims.product(lines) * strips)
-        with code.loop(end, start, limit=pieces) as piece:
-            *line, strip = (code.let(n) for n in indices.unflatten(piece, (*lines, strips)))
+        # Going down a band of strips keeps the lines that windows share in the cache.
+        strip_bytes = typical(dims.product(self.window.size[:-1]) * self.shape[-1]) * self.length * op.strides[-1] * 4
+        per_band = max(self.frame.target.l2_bytes // 4 // strip_bytes, 1)
+        bands = dims.ceildiv(strips, per_band)
+        start, end = self.frame.share(pieces := dims.product(lines) * bands)
+        with code.loop(end, start, limit=pieces) as piece, ExitStack() as loops:
+            batch, band, *line = (code.let(n) for n in indices.unflatten(piece, (lines[0], bands, *lines[1:])))
+            line = [batch, *line]
+            last = code.let(dims.minimum((band + 1) * per_band, strips))
+            strip = loops.enter_context(code.loop(last, band * per_band, limit=strips))
             first = strip * self.length
             leftmost = first * op.strides[-1] - op.before[-1]
             rightmost = leftmost + (self.length - 1) * op.strides[-1] + (self.taps - 1) * op.dilations[-1]
@@ -76,7 +83,8 @@ class _Strips:
                     value = self.vectors.load_whole(self.totals, n * self.frame.lanes, self.width)
                     self.frame.finish(self.window.node, self.stage, [*line, first + n, channel], value)
 
-            self.vectors.sweep(self.shape[-1], [self.frame.lanes], channels)
+            with self.vectors.prefetching(line[-1] if line[1:] else strip, 1):
+                self.vectors.sweep(self.shape[-1], [self.frame.lanes], channels)
 
     @property
     def width(self) -> int:

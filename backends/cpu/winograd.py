@@ -15,17 +15,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 
 import numpy as np
 from tvm import tirx
 
 from tenon.backends.cpu import functions
 from tenon.backends.cpu.code import Code, Register
-from tenon.backends.cpu.frame import LINE_BYTES, Frame
+from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.tiles import Place, Prefetch, RegisterTile, Rows
 from tenon.backends.cpu.tiling import winograd_block
+from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.rules import padded_input
 from tenon.ir import dims, nn
@@ -114,7 +115,11 @@ class _Convolution:
 
             self.separable(_forward, [matrices.B for matrices in self.matrices], read, write)
 
-        self.vectors.sweep(self.channels, [self.frame.lanes], transform)
+        with self.prefetching(corner):
+            self.vectors.sweep(self.channels, [self.frame.lanes], transform)
+
+    def prefetching(self, corner: list[Dim]) -> AbstractContextManager[None]:
+        return self.vectors.prefetching(corner[-1], 2 * self.outputs[-1] * self.op.dilations[-1])
 
     def multiply(self, count: Dim, panel: Dim) -> None:
         code, tiling = self.code, self.tiling
@@ -154,7 +159,7 @@ class _Convolution:
 
             self.separable(_backward, [matrices.A for matrices in self.matrices], read, write)
 
-        with ExitStack() as loops:
+        with ExitStack() as loops, self.prefetching(corner):
             offsets = []
             for first, size, m, d in zip(corner[1:], self.space, self.outputs, self.op.dilations, strict=True):
                 inside = m if size % (m * d) == 0 else code.let(dims.clamp(dims.ceildiv(size - first, d), 0, m))
