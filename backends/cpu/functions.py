@@ -26,6 +26,8 @@ _LOG = (
     *(0.141961485, -0.131140321, 0.127773106, -0.077780202),
 )
 
+_NORMAL_TAIL = (1.04427385, 0.0520739779, 0.0220837072, 0.00340928626, 5.1275194e-05, 4.66707024e-05, 6.21673689e-06)
+
 _SMALLEST_NORMAL = 2.0**-126
 _SQRT_HALF_BITS = 0x3F3504F3
 _LN2_HIGH = 0.693359375  # 9 bits, so its product with an exponent is exact
@@ -126,6 +128,17 @@ def _log1p(code: Code, x: Register) -> Register:
     return code.op(tirx.Select, code.op(tirx.EQ, u, 1), x, result)
 
 
+def _normcdf(code: Code, x: Register) -> Register:
+    """The tail beyond |x| is 1 / P(|x|)^16, fitted for absolute error. P only grows, so no clamp is needed."""
+    power = _polynomial(code, call(code, "fabs", x), _NORMAL_TAIL)
+    for _ in range(4):
+        power = code.op(tirx.Mul, power, power)
+    from_half = code.op(tirx.Sub, 0.5, code.op(tirx.Div, 1, power))
+    sign = code.op(tirx.BitwiseAnd, code.convert(tirx.reinterpret, "uint32", x), 1 << 31)
+    signed = code.op(tirx.BitwiseXor, code.convert(tirx.reinterpret, "uint32", from_half), sign)
+    return code.op(tirx.Add, code.convert(tirx.reinterpret, "float32", signed), 0.5)
+
+
 def _saturating(top: Sequence[float], bottom: Sequence[float], reach: float) -> Callable[[Code, Register], Register]:
     """x * P(x^2) / Q(x^2). Past `reach` the quotient is held, so the product passes 1 and is clamped to it."""
 
@@ -139,6 +152,7 @@ def _saturating(top: Sequence[float], bottom: Sequence[float], reach: float) -> 
 
 _FITTED: dict[str, Callable[..., Register]] = {
     "exp": _exp,
+    "normcdf": _normcdf,
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tenon.ir import dims, nn
 from tenon.ir.core import Node
 from tenon.ir.dims import Dim
 
+_NARROWEST = 4
 _COSTLY_FLOPS = 16
 _MEMORY_FLOPS = 8
 """What moving one element costs, in the time of flops."""
@@ -22,8 +24,8 @@ _MEMORY_FLOPS = 8
 
 @dataclass(frozen=True)
 class MapParameters:
-    vectors: int
-    """How many vectors each step of the innermost loop computes."""
+    width: int
+    """How many elements each step of the innermost loop computes."""
     chunk: int = 4096
     """The elements in one piece of work, where the outer axes give too few pieces."""
     pieces: int = 32
@@ -31,12 +33,14 @@ class MapParameters:
 
 
 def default_parameters(frame: Frame) -> MapParameters:
-    ops = [node.op for node in frame.algorithm.block.nodes]
-    if any(isinstance(op, nn.Windowed | nn.Reduce) for op in ops) and not row_reductions(
-        frame, frame.result_type.shape
-    ):
-        return MapParameters(vectors=4)
-    return MapParameters(vectors=1 if any(map(is_costly, frame.algorithm.block.nodes)) else 2)
+    nodes = frame.algorithm.block.nodes
+    sums_in_lanes = any(isinstance(node.op, nn.Windowed | nn.Reduce) for node in nodes)
+    width = frame.lanes * (4 if sums_in_lanes and not row_reductions(frame, frame.result_type.shape) else 2)
+    # A vector that straddles two parts of a concat goes lane by lane, so a narrower one that never does is faster.
+    joins = [node for node in nodes if isinstance(node.op, nn.Concat) and node.op.axis == node.output.rank - 1]
+    sizes = [size for node in joins for part in node.inputs[:-1] if isinstance(size := part.shape[-1], int)]
+    aligned = math.gcd(width, *sizes)
+    return MapParameters(aligned if aligned >= _NARROWEST else min(width, frame.lanes))
 
 
 def schedule(frame: Frame) -> Dim:
@@ -89,7 +93,7 @@ class _Nest:
     def __init__(self, frame: Frame, parameters: MapParameters) -> None:
         self.frame, self.parameters = frame, parameters
         self.code, self.vectors, self.shape = frame.code, frame.vectors, frame.result_type.shape
-        self.widths = sorted({frame.lanes * parameters.vectors, frame.lanes}, reverse=True)
+        self.widths = sorted({parameters.width, min(frame.lanes, parameters.width)}, reverse=True)
 
     def size(self, axes: Sequence[int]) -> Dim:
         return dims.product(self.shape[axis] for axis in axes)

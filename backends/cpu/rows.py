@@ -18,7 +18,7 @@ _CHEAP = {"add", "sub", "mul", "neg", "abs", "max", "min", "select", "eq", "lt",
 
 def is_costly(node: Node) -> bool:
     is_cheap = isinstance(node.op, nn.Elementwise) and node.op.kind in _CHEAP
-    return not is_cheap and isinstance(node.op, nn.Elementwise | nn.Gather | nn.GatherElements)
+    return not is_cheap and isinstance(node.op, nn.Elementwise | nn.Gelu | nn.Gather | nn.GatherElements)
 
 
 def row_reductions(frame: Frame, shape: Shape) -> list[Node]:

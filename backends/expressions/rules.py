@@ -20,7 +20,7 @@ from tenon.ir.kernel import KernelBody, Unpack, WinogradWeights
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
-from tenon.ir.types import I64, DType, compute_type, is_integer
+from tenon.ir.types import F32, I64, DType, compute_type, is_integer
 
 Rule = Callable[..., Stage]
 """`rule(algorithm, op, result, *operands)` gives the stage of the result."""
@@ -47,13 +47,17 @@ def _without_composites(original: Block) -> tuple[Block, list[int]]:
     values = dict(zip(original.args, block.args, strict=True))
     with Builder(block):
         for position, node in enumerate(original.nodes):
-            if isinstance(node.op, nn.Composite):
+            if isinstance(node.op, nn.Composite) and not _has_own_rule(node):
                 values[node.output] = node.op.expand([values[v] for v in node.inputs])
             else:
                 block.nodes.append(copy_node(node, values))
             positions += [position] * (len(block.nodes) - len(positions))
     block.results = [values[v] for v in original.results]
     return block, positions
+
+
+def _has_own_rule(node: Node) -> bool:
+    return node.op == nn.Gelu(approximate=False) and compute_type(node.output.dtype) == F32
 
 
 def _convert(a: Algorithm, stage: Stage, value: Value, convert: Callable[[Scalar, DType], Scalar]) -> Stage:
@@ -97,6 +101,12 @@ def _elementwise(a: Algorithm, op: nn.Elementwise, y: Value, *inputs: Value) -> 
         return result
 
     return a.compute(y.shape, element)
+
+
+@rule(nn.Gelu)
+def _gelu(a: Algorithm, op: nn.Gelu, y: Value, x: Value) -> Stage:
+    """The normal distribution function costs less than `erf`, which must keep its digits near 0."""
+    return a.compute(y.shape, lambda i: tirx.Mul(a.load(x, i), scalars.function("normcdf", a.load(x, i))))
 
 
 @rule(nn.Cast)

@@ -97,3 +97,12 @@ def test_fitted_functions_are_accurate_near_their_zero(kind):
     large = np.geomspace(1, 88 if kind == "expm1" else 3e38, 50_000)
     x = np.concatenate([small, 1 + small, 1 - small, large, [] if kind == "log" else -small]).astype(np.float32)
     np.testing.assert_allclose(module.run({"x0": x})["y0"], getattr(np, kind)(x.astype(np.float64)), rtol=4e-7)
+
+
+def test_gelu_keeps_its_documented_error():
+    module = tenon.compile(trace(nn.gelu, ("n",)))
+    x = np.linspace(-12, 12, 400_001).astype(np.float32)
+    exact = x * np.vectorize(math.erfc)(x.astype(np.float64) * -math.sqrt(0.5)) / 2
+    np.testing.assert_allclose(module.run({"x0": x})["y0"], exact, rtol=2e-7, atol=8e-7)
+    far = np.array([-np.inf, -1e30, -20, 0, 20, 1e30, np.inf, np.nan], np.float32)
+    np.testing.assert_array_equal(module.run({"x0": far})["y0"], np.float32([np.nan, 0, 0, 0, *far[4:]]))
