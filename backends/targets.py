@@ -27,8 +27,12 @@ class Target:
     vector_bytes: int
     registers: int
     has_fma: bool
-    l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+
+    @property
+    def is_edge(self) -> bool:
+        """Whether its devices are usually short of memory, so that larger weights must be asked for."""
+        return self.arch != "x86_64"
 
 
 def _x86(name: str, features: tuple[str, ...], vector_bytes: int, registers: int, l2_bytes: int) -> Target:
@@ -84,7 +88,7 @@ def _native() -> Target:
         best = levels[-1]
     else:
         best = Target(arch, arch, codegen.llvm_get_system_triple(), f"{arch}-linux-gnu", "generic", (), 16, 16, False)
-    return replace(best, l1_bytes=_cache_bytes(1) or best.l1_bytes, l2_bytes=_cache_bytes(2) or best.l2_bytes)
+    return replace(best, l2_bytes=_cache_bytes(2) or best.l2_bytes)
 
 
 def _cache_bytes(level: int) -> int | None:

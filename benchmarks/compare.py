@@ -17,17 +17,28 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import engines
+import limits
 import reference_models
 import tenon
 from tenon.cli import options, report, text
 
-_TARGETS = Path(__file__).with_name("targets.toml")
 _EXPORTER_MISSING = 3  # The Makefile answers this status by installing the exporter.
 
 _TURN_SECONDS = 0.3
 _TURN_RUNS = 3
 _IDLE_PROBE_SECONDS = 0.05
 _IDLE_PROBES = 100
+
+
+@dataclass(frozen=True)
+class Suite:
+    threads: int
+    mean: float
+    least: dict[str, float]
+
+
+_TARGETS = tomllib.loads(Path(__file__).with_name("targets.toml").read_text())
+SUITES = {name: Suite(**fields) for name, fields in _TARGETS.items()}
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,10 @@ class Row:
     arena_bytes: int
     arena_is_dynamic: bool
     target: str
+    share_of_peak: float
+    """Tenon's flops, with a Winograd convolution counted as the direct one, over what its cores can do."""
+    share_of_bandwidth: float
+    """The bytes that its kernels read and write, over what one core can read from main memory."""
 
     @property
     def is_slow(self) -> bool:
@@ -54,31 +69,43 @@ class Row:
 
 def main() -> int:
     args = _parse_arguments()
+    suite = SUITES[args.suite]
+    args.threads = args.threads or suite.threads
     try:
-        paths = {name: reference_models.fetch(name) for name in args.models or reference_models.REFERENCE}
-        rows = [row for name, path in paths.items() for row in compare(name, path, args.threads, args.rounds)]
+        paths = {name: reference_models.fetch(name) for name in args.models or suite.least}
+        machine = limits.measure()
+        rows = [row for name, path in paths.items() for row in compare(name, path, args.threads, args.rounds, machine)]
     except (reference_models.UnavailableError, tenon.TenonError) as error:
         print(f"error: {error}", file=sys.stderr)
         return _EXPORTER_MISSING if isinstance(error, reference_models.ExporterMissingError) else 1
 
     versions = {"tenon": tenon.__version__} | {peer: importlib.metadata.version(peer) for peer in engines.PEERS}
+    by_model = ([row.speedup for row in rows if row.model == name] for name in paths)
+    mean = statistics.geometric_mean(map(statistics.geometric_mean, by_model))
+    target_mean = suite.mean if not args.models and args.threads == suite.threads else 0
     if args.json:
         setting = {"cpu": _cpu_name(), "threads": args.threads, "rounds": args.rounds, "versions": versions}
-        print(json.dumps({**setting, "rows": [asdict(row) for row in rows]}, indent=2))
+        print(json.dumps({**setting, **asdict(machine), "mean": mean, "rows": [asdict(row) for row in rows]}, indent=2))
     else:
         setting_text = f"{text.counted(args.threads, 'thread')}, best of {text.counted(args.rounds, 'round')}"
         report.line(f"{_cpu_name()} ({rows[0].target}), {setting_text}")
         report.line(", ".join(f"{name} {version}" for name, version in versions.items()))
+        report.line(
+            f"One core: {machine.flops_per_second / 1e9:.0f} GFLOP/s, {machine.bytes_per_second / 1e9:.1f} GB/s"
+        )
         report.line()
         _print_table(rows)
-    return int(any(not row.agrees or (args.check and row.is_slow) for row in rows))
+        report.line(f"Geometric mean over the models: {mean:.2f}" + (f" (target {target_mean})" if target_mean else ""))
+    is_slow = mean < target_mean or any(row.is_slow for row in rows)
+    return int(not all(row.agrees for row in rows) or (args.check and is_slow))
 
 
 def _parse_arguments() -> argparse.Namespace:
     known = ", ".join(reference_models.MODELS)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", metavar="MODEL", nargs="*", help=f"{known} (default: the first ten)")
-    parser.add_argument("--threads", metavar="N", type=options.positive, default=1, help="for each engine (default: 1)")
+    parser.add_argument("models", metavar="MODEL", nargs="*", help=f"{known} (default: the suite's)")
+    parser.add_argument("--suite", choices=SUITES, default="reference", help="models, threads and targets")
+    parser.add_argument("--threads", metavar="N", type=options.positive, help="for each engine (default: the suite's)")
     parser.add_argument("--rounds", metavar="N", type=options.positive, default=9, help="default: 9")
     parser.add_argument("--check", action="store_true", help="also exit 1 if a speed-up is under its target")
     options.add_json_option(parser)
@@ -89,9 +116,9 @@ def _parse_arguments() -> argparse.Namespace:
     return args
 
 
-def compare(name: str, path: Path, threads: int, rounds: int) -> Iterator[Row]:
+def compare(name: str, path: Path, threads: int, rounds: int, machine: limits.Limits) -> Iterator[Row]:
     model = reference_models.MODELS[name]
-    targets = tomllib.loads(_TARGETS.read_text()).get(name, {}) if threads == 1 else {}
+    target = next((s.least[name] for s in SUITES.values() if s.threads == threads and name in s.least), None)
     print(f"Compiling {name}", file=sys.stderr)
     module, compile_seconds = compile_cold(path)
     for case, make_feeds in model.cases.items():
@@ -106,13 +133,14 @@ def compare(name: str, path: Path, threads: int, rounds: int) -> Iterator[Row]:
         outputs = {engine: contender.outputs() for engine, contender in contenders.items()}
         expected = outputs.pop(engines.REFERENCE)
         difference = {engine: model.difference(actual, expected) for engine, actual in outputs.items()}
+        kernels, seconds = tenon.profile(module, feeds, threads=threads, runs=1).kernels, best["tenon"] / 1e3
         yield Row(
             model=name,
             case=case,
             best_ms=best,
             median_ms={engine: statistics.median(samples) * 1e3 for engine, samples in times.items()},
             speedup=min(best[peer] for peer in engines.PEERS) / best["tenon"],
-            target_speedup=targets.get(case),
+            target_speedup=target,
             difference={engine: value if math.isfinite(value) else None for engine, value in difference.items()},
             agrees=difference["tenon"] < model.tolerance,
             compile_seconds=compile_seconds,
@@ -120,6 +148,8 @@ def compare(name: str, path: Path, threads: int, rounds: int) -> Iterator[Row]:
             arena_bytes=module.stats["arena_bytes"],
             arena_is_dynamic=not module.arena_formula.isdecimal(),
             target=module.target,
+            share_of_peak=sum(kernel.flops for kernel in kernels) / seconds / machine.flops_per_second / threads,
+            share_of_bandwidth=sum(kernel.bytes for kernel in kernels) / seconds / machine.bytes_per_second,
         )
 
 
@@ -173,7 +203,7 @@ def _wait_until_idle() -> None:
 
 def _print_table(rows: list[Row]) -> None:
     header = ("Model", "Input", "Tenon", "ONNX Runtime", "OpenVINO", "Speed-up", "Target", "Difference")
-    report.table(map(_cells, rows), (*header, "Compile", "Code", "Arena"))
+    report.table(map(_cells, rows), (*header, "Of peak", "Of bandwidth", "Compile", "Code", "Arena"))
     if any(row.arena_is_dynamic for row in rows):
         report.line("* With each dynamic dim at 1: this arena grows with the input.")
     for row in rows:
@@ -192,6 +222,8 @@ def _cells(row: Row) -> list[str]:
         f"{row.speedup:.2f}",
         target,
         difference + ("ok" if row.agrees else "WRONG"),
+        f"{row.share_of_peak:.0%}",
+        f"{row.share_of_bandwidth:.0%}",
         f"{row.compile_seconds:.1f} s",
         text.size(row.code_bytes),
         text.size(row.arena_bytes) + ("*" if row.arena_is_dynamic else ""),

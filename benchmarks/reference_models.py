@@ -182,7 +182,6 @@ MODELS: dict[str, Model] = {
         Exported("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder"), {"1 after 128": partial(inputs.decoding, 1, 128)}
     ),
 }
-REFERENCE = list(MODELS)
 
 # Networks of other kinds, to show whether the schedules' rules hold beyond the set above.
 MODELS |= {

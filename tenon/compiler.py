@@ -113,7 +113,10 @@ def compile(
 
 
 def pass_options(machine: targets.Target, optimizers: Mapping[str, bool] | None) -> Options:
-    return Options(pipeline.enabled_optimizers(optimizers), cpu.Layouts(machine))
+    enabled = pipeline.enabled_optimizers(optimizers)
+    if machine.is_edge and "winograd" not in (optimizers or {}):
+        enabled -= {"winograd"}
+    return Options(enabled, cpu.Layouts(machine))
 
 
 @_collector_paused()

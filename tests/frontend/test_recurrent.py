@@ -103,7 +103,8 @@ def test_one_step_needs_no_loop(matches):
 @pytest.mark.parametrize("op", GATES)
 def test_weights_reach_their_matmuls_as_constants(op):
     graph = tenon.optimize(import_onnx(network(op, direction="bidirectional")[0]))
-    assert sum(isinstance(node.op, nn.MatMul) for node in graph.body.nodes) == 2
+    # Both directions project the input before their loops, as one merged product.
+    assert sum(isinstance(node.op, nn.MatMul) for node in graph.body.nodes) == 1
     products = [node for node in graph.body.walk() if isinstance(node.op, nn.MatMul)]
     assert all(nn.constant_of(node.inputs[1]) is not None for node in products)
 

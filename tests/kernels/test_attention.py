@@ -1,9 +1,8 @@
 """Two products with a softmax between them, as one kernel."""
 
 import numpy as np
-import pytest
 
-from support.graphs import LEVELS, check, random
+from support.graphs import check, each_level, random
 from tenon.ir import nn
 
 
@@ -15,7 +14,7 @@ def scores(q, k):
     return nn.matmul(q, nn.transpose(k, (*range(k.rank - 2), k.rank - 1, k.rank - 2))) * 0.25
 
 
-@pytest.mark.parametrize("target", LEVELS)
+@each_level
 def test_masked_attention_at_awkward_lengths(target):
     def attention(q, k, v, mask):
         return nn.matmul(nn.softmax(scores(q, k) + mask), v)

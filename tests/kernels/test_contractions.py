@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support.graphs import LEVELS, check, random, runnable, weights
+from support.graphs import check, each_level, random, runnable, weights
 from tenon.ir import nn
 from tenon.ir.types import BF16
-
-each_level = pytest.mark.parametrize("target", LEVELS)
 
 
 @each_level
@@ -63,7 +61,7 @@ def test_attention_reads_and_writes_through_transposes(target):
         return nn.reshape(nn.transpose(mixed, (0, 2, 1, 3)), (*x.shape[:2], 32))
 
     sizes = [{"b": 1, "n": 1}, {"b": 3, "n": 17}, {"b": 2, "n": 65}]
-    assert check(attention, ("b", "n", 8), target=target, sizes=sizes).stats["kernels"] == 4
+    assert check(attention, ("b", "n", 8), target=target, sizes=sizes).stats["kernels"] == 2
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16", BF16, "int32", "int64", "uint8"])

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import tenon
-from support.graphs import LEVELS, check, random, trace, weights
+from support.graphs import check, each_level, random, trace, weights
 from tenon.ir import nn
 
-each_level = pytest.mark.parametrize("target", LEVELS)
 LENGTHS = [{"n": n} for n in (0, 1, 2, 7, 8, 9, 17, 31, 65, 131)]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tenon
-from support.graphs import LEVELS, check, runnable, trace
+from support.graphs import check, each_level, runnable, trace
 from tenon.ir import nn
 from tenon.ir.nn.elementwise import KINDS
 from tenon.ir.types import BF16, DTYPE_NAMES, is_float
@@ -73,7 +73,7 @@ def test_integer_division_by_zero_is_an_error(kind):
     assert module.run({"x0": a, "x1": a})["y0"].tolist() == [int(kind == "div")] * 11
 
 
-@pytest.mark.parametrize("target", LEVELS)
+@each_level
 @pytest.mark.parametrize(
     "kind, exact, reach, bound",
     [("exp", np.exp, 86.9, 2e-7), ("erf", np.vectorize(math.erf), 6, 5e-7), ("tanh", np.tanh, 12, 5e-7)],

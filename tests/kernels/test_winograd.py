@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 import tenon
-from support.graphs import LEVELS, check, random, trace, weights
+from support.graphs import check, each_level, random, trace, weights
 from tenon.backends import cpu
 from tenon.ir import nn
 from tenon.ir.kernel import WinogradWeights
 from tenon.ir.types import F32
+
+ON = {"winograd": True}
 
 
 @pytest.fixture
@@ -46,32 +48,34 @@ def scaled(*shape):
 def test_awkward_sizes(force_tile, x, w, outputs, options):
     force_tile(outputs)
     bias = (w[0], *[1] * (len(w) - 2))
-    module = check(lambda x: nn.maximum(nn.conv(x, scaled(*w), **options) + weights(*bias), 0), x)
+    module = check(lambda x: nn.maximum(nn.conv(x, scaled(*w), **options) + weights(*bias), 0), x, optimizers=ON)
     assert "winograd" in families(module)
 
 
-@pytest.mark.parametrize("target", LEVELS)
+@each_level
 def test_dynamic_sizes_with_a_residual(target):
     def block(x):
         y = nn.maximum(nn.conv(x, scaled(48, 2, 1, 1)), 0)
         return nn.conv(y, scaled(48, 48, 3, 3), pads=([1, 1], [1, 1])) + y
 
     sizes = [dict(zip("nhw", size)) for size in [(1, 1, 1), (2, 5, 9), (1, 37, 43), (0, 3, 3)]]
-    assert "winograd" in families(check(block, ("n", 2, "h", "w"), target=target, sizes=sizes))
+    assert "winograd" in families(check(block, ("n", 2, "h", "w"), target=target, sizes=sizes, optimizers=ON))
 
 
 def test_it_is_chosen_by_cost_and_can_be_switched_off():
-    def compiled(size, channels, **optimizers):
+    def compiled(size, channels, target="x86-64-v3", **optimizers):
         graph = trace(lambda x: nn.conv(x, scaled(channels, channels, 3, 3)), (1, channels, size, size))
-        return families(tenon.compile(graph, optimizers=optimizers))
+        return families(tenon.compile(graph, target, optimizers=optimizers))
 
     assert "winograd" in compiled(30, 64)
     assert "winograd" not in compiled(30, 64, winograd=False)
     assert "winograd" not in compiled(4, 64)
+    assert "winograd" not in compiled(30, 64, "aarch64")
+    assert "winograd" in compiled(30, 64, "aarch64", winograd=True)
 
 
 def test_infinite_weights_keep_the_direct_convolution(force_tile):
     force_tile((4, 4))
     w = random((8, 8, 3, 3))
     w[2, 3, 0, 1] = np.inf
-    assert "winograd" not in families(check(lambda x: nn.conv(x, nn.constant(w)), (1, 8, 6, 6)))
+    assert "winograd" not in families(check(lambda x: nn.conv(x, nn.constant(w)), (1, 8, 6, 6), optimizers=ON))

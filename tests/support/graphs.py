@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import tenon
 from tenon.backends import targets
@@ -13,6 +14,7 @@ from tenon.ir.interpreter import interpret
 from tenon.ir.types import BF16, F16, is_float
 
 LEVELS = ("x86-64-v3", "x86-64-v4", "aarch64")
+each_level = pytest.mark.parametrize("target", [*LEVELS[:2], pytest.param(LEVELS[2], marks=pytest.mark.full)])
 
 
 def runnable(name):
