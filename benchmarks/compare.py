@@ -90,9 +90,7 @@ def main() -> int:
         setting_text = f"{text.counted(args.threads, 'thread')}, best of {text.counted(args.rounds, 'round')}"
         report.line(f"{_cpu_name()} ({rows[0].target}), {setting_text}")
         report.line(", ".join(f"{name} {version}" for name, version in versions.items()))
-        report.line(
-            f"One core: {machine.flops_per_second / 1e9:.0f} GFLOP/s, {machine.bytes_per_second / 1e9:.1f} GB/s"
-        )
+        report.line(f"A core: {machine.flops_per_second / 1e9:.0f} GFLOP/s, {machine.bytes_per_second / 1e9:.1f} GB/s")
         report.line()
         _print_table(rows)
         report.line(f"Geometric mean over the models: {mean:.2f}" + (f" (target {target_mean})" if target_mean else ""))

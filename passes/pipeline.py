@@ -38,7 +38,7 @@ OPTIMIZERS: dict[str, str] = {
     "loop_optimization": "Removes dead branches, unrolls short loops, and hoists what a loop does not change",
     "function_optimization": "Inlines calls",
     "debug_stripper": "Removes checks that were written for debugging. Off by default",
-    "memory_optimization": "Orders kernels for a low peak, reuses dead tensors' memory, and writes straight into concats",
+    "memory_optimization": "Orders kernels for a low peak, reuses dead memory, and writes straight into concats",
 }
 
 OFF_BY_DEFAULT = frozenset({"debug_stripper"})

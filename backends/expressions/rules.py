@@ -14,7 +14,7 @@ from tenon.backends.expressions.algorithm import Algorithm, Contraction, Stage, 
 from tenon.backends.expressions.scalars import Scalar
 from tenon.ir import dims, nn
 from tenon.ir.builder import Builder
-from tenon.ir.core import Block, Op, Value, copy_node
+from tenon.ir.core import Block, Node, Op, Value, copy_node
 from tenon.ir.dims import Dim, Shape
 from tenon.ir.kernel import KernelBody, Unpack, WinogradWeights
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
