@@ -110,7 +110,7 @@ class WinogradWeights(PackedWeights):
 
     def infer(self, packed: TensorType) -> TensorType:
         self.expect(len(self.outputs) == len(self.shape) - 2 and min(self.outputs, default=0) > 0, "needs a tile")
-        valid = all(span == 1 or (span % 2 == 0 and 2 < span <= winograd.MAX_SPAN) for span in self.spans)
+        valid = set(self.spans) <= set(winograd.SPANS)
         self.expect(valid and packed.dtype == F32, "no such transform", packed)
         return TensorType(self.panels.infer(packed).dtype, self.shape)
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from tenon.ir.types import Array
 
-_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
-MAX_SPAN = len(_POINTS) + 1
+_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.75, -0.75, 1.5, -1.5), 8: (0, 1, -1, 2, -2, 0.5, -0.5)}
+"""The finite points for each span. Those for 6 give under half the rounding error of the usual 1 and 2."""
+SPANS = tuple(_POINTS)
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Transforms:
 def transforms(outputs: int, taps: int) -> Transforms:
     """Polynomial multiplication by evaluation at finite points and at infinity, transposed."""
     span = outputs + taps - 1
-    points = np.array(_POINTS[: span - 1], np.float64)
+    points = np.array(_POINTS[span], np.float64)
 
     def powers(count: int) -> Array:
         return np.vstack([points[:, None] ** np.arange(count), np.eye(count)[-1]])
