@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from tvm import tirx
 
 from tenon.backends.cpu import functions
 from tenon.backends.cpu.code import Register, Variable
+from tenon.ir import dims
 from tenon.ir.dims import Dim
 
 if TYPE_CHECKING:
@@ -16,6 +18,10 @@ if TYPE_CHECKING:
 
 _CHAINS = 4
 """Independent vectors of partial totals, to hide the latency of combining."""
+_LONGEST_CHAIN = 256
+
+SumBlock = Callable[[dict[int, Variable], list[Dim], Dim, Dim], None]
+"""Adds to the totals, at an index of the outer axes, from a first place on the inner axis for a count."""
 
 
 def reduce(evaluator: Evaluator, expr: Any, bindings: Bindings) -> Register:
@@ -34,6 +40,8 @@ class Reduction:
         self.names = [axis.var.name for axis in expr.axis]
         self.extents = [evaluator.index(axis.dom.extent, bindings) for axis in expr.axis]
         self.identity = evaluator.value(expr.combiner.identity_element[0], bindings)
+        self.inner = max((n for n, extent in enumerate(self.extents) if extent != 1), default=0)
+        self.sums_floats = isinstance(self.combiner, tirx.Add) and self.identity.dtype.startswith("float")
 
     @staticmethod
     def of(evaluator: Evaluator, stage: Any, index: list[Dim]) -> Reduction:
@@ -49,7 +57,7 @@ class Reduction:
 
     def accumulate(self, total: Variable, index: list[Dim]) -> None:
         bindings, vectors = self.bindings.extended(self.names, index), self.evaluator.vectors
-        if isinstance(self.combiner, tirx.Add) and isinstance(self.term, tirx.Mul) and total.dtype.startswith("float"):
+        if self.sums_floats and isinstance(self.term, tirx.Mul):
             a, b = (self.evaluator.value(factor, bindings) for factor in (self.term.a, self.term.b))
             updated = functions.multiply_add(self.code, a, b, total.value)
         else:
@@ -59,28 +67,55 @@ class Reduction:
         total.set(updated)
 
     def in_each_lane(self, width: int) -> Register:
-        total = self.start(width)
-        with ExitStack() as loops:
-            self.accumulate(total, [loops.enter_context(self.code.loop(extent)) for extent in self.extents])
-        return total.value
+        def sum_block(totals: dict[int, Variable], index: list[Dim], first: Dim, count: Dim) -> None:
+            with self.code.loop(count) as position:
+                self.accumulate(totals[width], [*index[: self.inner], first + position, *index[self.inner + 1 :]])
+
+        return self.in_blocks(_LONGEST_CHAIN, [width], sum_block)[0]
 
     def across_lanes(self) -> Register:
-        vectors, lanes = self.evaluator.vectors, self.evaluator.lanes
-        inner = max((n for n, extent in enumerate(self.extents) if extent != 1), default=0)
-        length = self.extents[inner]
-        widths = [lanes] if isinstance(length, int) and length < 2 * _CHAINS * lanes else [_CHAINS * lanes, lanes]
-        fitting = [width for width in widths if not isinstance(length, int) or width <= length]
-        tail = [length % lanes] if isinstance(length, int) and length % lanes else []
-        totals = {width: self.start(width) for width in (*fitting, *tail)}
-        with ExitStack() as loops:
-            index = [loops.enter_context(self.code.loop(1 if n == inner else e)) for n, e in enumerate(self.extents)]
+        vectors, lanes, block = (
+            self.evaluator.vectors,
+            self.evaluator.lanes,
+            _LONGEST_CHAIN * _CHAINS * self.evaluator.lanes,
+        )
+        length = self.extents[self.inner]
+        widths = [lanes] if dims.bounds(length)[1] < 2 * _CHAINS * lanes else [_CHAINS * lanes, lanes]
+        used = widths
+        if isinstance(length, int) and not self.is_split(block):
+            used = [width for width in (*widths, length % lanes) if 0 < width <= length]
 
+        def sum_block(totals: dict[int, Variable], index: list[Dim], first: Dim, count: Dim) -> None:
             def step(position: Dim) -> None:
                 total = totals[vectors.lanes.width if vectors.lanes else 1]
-                self.accumulate(total, [*index[:inner], position, *index[inner + 1 :]])
+                self.accumulate(total, [*index[: self.inner], first + position, *index[self.inner + 1 :]])
 
-            vectors.sweep(length, widths, step)
-        return self.fold([total.value for total in totals.values()] or [self.identity])
+            vectors.sweep(count, widths, step)
+
+        return self.fold(self.in_blocks(block, used, sum_block) or [self.identity])
+
+    def is_split(self, block: int) -> bool:
+        return self.sums_floats and dims.bounds(self.extents[self.inner])[1] > block
+
+    def in_blocks(self, block: int, widths: list[int], sum_block: SumBlock) -> list[Register]:
+        """Runs the loops, and gives a total of each width.
+
+        A long sum of floats drifts, most of all over equal values. So each block is summed from zero, and then added.
+        """
+        code, length = self.code, self.extents[self.inner]
+        is_long = self.sums_floats and dims.bounds(dims.product(self.extents))[1] > block
+        totals = {width: self.start(width) for width in widths}
+        with ExitStack() as loops:
+            index = [loops.enter_context(code.loop(1 if n == self.inner else e)) for n, e in enumerate(self.extents)]
+            first, count = 0 * length, length
+            if self.is_split(block):
+                first = loops.enter_context(code.loop(dims.ceildiv(length, block))) * block
+                count = code.let(dims.minimum(length - first, block))
+            partial = {width: self.start(width) for width in widths} if is_long else totals
+            sum_block(partial, index, first, count)
+            for width in widths if is_long else ():
+                totals[width].set(self.combine(totals[width].value, partial[width].value))
+        return [total.value for total in totals.values()]
 
     def fold(self, pieces: list[Register]) -> Register:
         """Halves the widest piece, and combines pieces of equal width, until one scalar is left."""

@@ -133,3 +133,9 @@ def test_depthwise_strips_at_every_border(target, taps, stride, dilation):
     options = {"strides": [stride] * 2, "dilations": [1, dilation], "pads": ([1, reach], [1, reach]), "groups": 19}
     sizes = [{"h": h, "w": w} for h, w in [(1, 1), (2, 8), (5, 9), (3, 47)]]
     check(lambda x: nn.conv(x, weights(19, 1, 3, taps), **options) * 2, (2, 19, "h", "w"), target=target, sizes=sizes)
+
+
+@pytest.mark.parametrize("shape, axes", [((300, 300, 9), [0, 1]), ((90_001, 9), [0]), ((2, 3_000_001), [1])])
+def test_long_sums_of_equal_values_do_not_drift(shape, axes):
+    module = tenon.compile(trace(lambda x: nn.reduce("mean", x, axes), shape))
+    np.testing.assert_allclose(module.run({"x0": np.full(shape, 0.1, np.float32)})["y0"], 0.1, rtol=1e-5)
