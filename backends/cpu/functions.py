@@ -26,7 +26,10 @@ _LOG = (
     *(0.141961485, -0.131140321, 0.127773106, -0.077780202),
 )
 
-_NORMAL_TAIL = (1.04427385, 0.0520739779, 0.0220837072, 0.00340928626, 5.1275194e-05, 4.66707024e-05, 6.21673689e-06)
+_NORMAL_TAIL = (
+    *(1.04427373, 0.0520772003, 0.0220610052, 0.00346601638),
+    *(-1.32636824e-05, 8.29341952e-05, -3.54061854e-06, 9.98417249e-07),
+)
 
 _SMALLEST_NORMAL = 2.0**-126
 _SQRT_HALF_BITS = 0x3F3504F3
@@ -129,14 +132,12 @@ def _log1p(code: Code, x: Register) -> Register:
 
 
 def _normcdf(code: Code, x: Register) -> Register:
-    """The tail beyond |x| is 1 / P(|x|)^16, fitted for absolute error. P only grows, so no clamp is needed."""
+    """The tail beyond |x| is 1 / P(|x|)^16, fitted more closely far out. P only grows, so no clamp is needed."""
     power = _polynomial(code, call(code, "fabs", x), _NORMAL_TAIL)
     for _ in range(4):
         power = code.op(tirx.Mul, power, power)
-    from_half = code.op(tirx.Sub, 0.5, code.op(tirx.Div, 1, power))
-    sign = code.op(tirx.BitwiseAnd, code.convert(tirx.reinterpret, "uint32", x), 1 << 31)
-    signed = code.op(tirx.BitwiseXor, code.convert(tirx.reinterpret, "uint32", from_half), sign)
-    return code.op(tirx.Add, code.convert(tirx.reinterpret, "float32", signed), 0.5)
+    tail = code.op(tirx.Div, 1, power)
+    return code.op(tirx.Select, code.op(tirx.LT, x, 0), tail, code.op(tirx.Sub, 1, tail))
 
 
 def _saturating(top: Sequence[float], bottom: Sequence[float], reach: float) -> Callable[[Code, Register], Register]:

@@ -104,5 +104,6 @@ def test_gelu_keeps_its_documented_error():
     x = np.linspace(-12, 12, 400_001).astype(np.float32)
     exact = x * np.vectorize(math.erfc)(x.astype(np.float64) * -math.sqrt(0.5)) / 2
     np.testing.assert_allclose(module.run({"x0": x})["y0"], exact, rtol=2e-7, atol=8e-7)
+    np.testing.assert_allclose(module.run({"x0": x})["y0"][x < -3.5], exact[x < -3.5], rtol=0, atol=5e-8)
     far = np.array([-np.inf, -1e30, -20, 0, 20, 1e30, np.inf, np.nan], np.float32)
     np.testing.assert_array_equal(module.run({"x0": far})["y0"], np.float32([np.nan, 0, 0, 0, *far[4:]]))

@@ -5,7 +5,8 @@ import re
 import pytest
 
 import tenon
-from support.graphs import trace, weights
+from support.graphs import check, trace, weights
+from tenon.backends import targets
 from tenon.ir import nn
 
 
@@ -45,3 +46,12 @@ def test_equal_kernels_compile_once_and_are_cached(tmp_path, monkeypatch):
 def test_an_unknown_target_gets_a_suggestion():
     with pytest.raises(tenon.TargetError, match="Did you mean 'aarch64'"):
         tenon.compile(trace(layer, (1, 256)), "arch64")
+
+
+@pytest.mark.skipif(targets.resolve("native").arch != "x86_64", reason="runs SSE code")
+def test_a_cpu_without_fma_masks_or_f16c():
+    def mixed(x, half):
+        y = nn.softmax(nn.gelu(nn.matmul(x, weights(19, 23))))
+        return [nn.elementwise("round", y * 9), nn.transpose(x, (1, 0)), nn.elementwise("log", half * half)]
+
+    check(mixed, ("n", 19), ("float16", ["n"]), target=targets.TARGETS["x86-64-v2"], sizes=[{"n": 1}, {"n": 13}])
