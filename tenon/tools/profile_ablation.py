@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -78,7 +77,7 @@ def ablate_optimizers(
         differences = [(_difference(outputs[key][output], x), x.dtype) for output, x in outputs[baseline].items()]
         return Variant(
             name=name,
-            seconds=statistics.median(times[key]),
+            seconds=min(times[key]),
             kernels=modules[key].stats["kernels"],
             peak_bytes=sessions[key].memory_stats()["peak_bytes"],
             weight_bytes=modules[key].stats["weight_bytes"],
