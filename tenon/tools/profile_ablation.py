@@ -62,12 +62,16 @@ def ablate_optimizers(
         stage.advance()
     stage.finish(f"{len(modules)} distinct modules")
 
+    # A baseline built long before the others, and always timed first, measured 6% slow. So it is made anew.
+    modules[baseline] = build(switches)
     sessions = {key: tenon.Session(each, threads, seed=0) for key, each in modules.items()}
     outputs = {key: session.run(feeds) for key, session in sessions.items()}
     times: dict[str, list[float]] = {key: [] for key in sessions}
+    order = list(sessions.items())
     # Taking turns spreads a change in the machine's speed over all of them.
     for _ in rounds(runs, len(sessions), progress):
-        for key, session in sessions.items():
+        order.append(order.pop(0))
+        for key, session in order:
             session.run(feeds)  # The others have pushed this one out of the caches.
             start = time.perf_counter()
             session.run(feeds)
