@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
+from tenon.ir.choices import Knob
 from tenon.ir.dims import Dim
 from tenon.ir.text.dim_parser import parse_dims
 
@@ -31,14 +32,18 @@ class CompiledKernel:
     """A rough cost in flops, in terms of the body's symbols. It is 0 if the kernel cannot be split."""
     faults: tuple[tuple[int, str], ...] = ()
     """The position of the body's node that failed, and what went wrong."""
+    knobs: tuple[Knob, ...] = ()
+    """The parameters that its schedule has."""
 
     def to_bytes(self) -> bytes:
-        header = json.dumps([self.symbol, f"{self.scratch_bytes}, {self.work}", self.faults])
+        knobs = [astuple(knob) for knob in self.knobs]
+        header = json.dumps([self.symbol, f"{self.scratch_bytes}, {self.work}", self.faults, knobs])
         return header.encode() + b"\n" + self.object_code
 
     @staticmethod
     def from_bytes(data: bytes) -> CompiledKernel:
         header, _, object_code = data.partition(b"\n")
-        symbol, sizes, faults = json.loads(header)
+        symbol, sizes, faults, fields = json.loads(header)
         scratch_bytes, work = parse_dims(sizes)
-        return CompiledKernel(symbol, object_code, scratch_bytes, work, tuple(map(tuple, faults)))
+        knobs = tuple(Knob(name, x, default, tuple(a), tuple(b), splits) for name, x, default, a, b, splits in fields)
+        return CompiledKernel(symbol, object_code, scratch_bytes, work, tuple(map(tuple, faults)), knobs)

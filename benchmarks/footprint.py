@@ -1,12 +1,16 @@
-"""The time to load each model and the peak memory of a process that runs it, beside ONNX Runtime; and batching."""
+"""The time to load each model and the peak memory of a process that runs it, beside ONNX Runtime; batches; calls."""
 
 import argparse
 import multiprocessing
 import re
+import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+import numpy as np
+import onnx.parser
 
 import compare
 import engines
@@ -65,9 +69,17 @@ def batching() -> None:
     report.line(f"minilm at 10x128 takes {10 * min(times['10']) / singles:.2f} times as long as at 1x128")
 
 
+def overhead() -> None:
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]> tiny (float[8] x) => (float[8] y) { y = Relu(x) }')
+    engine = engines.tenon_engine(tenon.compile(model), {"x": np.ones(8, np.float32)}, threads=1)
+    seconds = statistics.median(compare.time_interleaved({"tiny": engine}, rounds=5)["tiny"])
+    report.line(f"A call of a one-op model from Python takes {1e6 * seconds:.1f} us")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", metavar="MODEL", nargs="*", default=list(compare.SUITES["reference"].least))
     with tempfile.TemporaryDirectory() as scratch:
         footprints(parser.parse_args().models, Path(scratch))
     batching()
+    overhead()

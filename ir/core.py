@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 from tenon.errors import ModelError
 from tenon.ir import dims
+from tenon.ir.choices import Choice
 from tenon.ir.dims import Dim, Expr, Shape
 from tenon.ir.operators import Operators
 from tenon.ir.types import Array, DType, Type
@@ -98,7 +99,7 @@ class Value(Operators):
 class Node:
     """One use of an op. `sources` names the nodes of the user's model that it came from."""
 
-    __slots__ = ("inputs", "op", "outputs", "regions", "sources")
+    __slots__ = ("choice", "inputs", "op", "outputs", "regions", "sources")
     __match_args__ = ("op", "inputs")
 
     def __init__(
@@ -114,6 +115,7 @@ class Node:
         self.outputs = [Value(t, self) for t in types]
         self.regions = list(regions)
         self.sources = tuple(sources)
+        self.choice: Choice | None = None
 
     def __repr__(self) -> str:
         return f"<{self.op} from {list(self.sources)}>"
@@ -214,6 +216,7 @@ def copy_node(node: Node, values: dict[Value, Value]) -> Node:
     inputs = [values.get(v, v) for v in node.inputs]
     regions = [region.copy(values) for region in node.regions]
     copy = Node(node.op, inputs, [v.type for v in node.outputs], regions, node.sources)
+    copy.choice = node.choice
     values.update(zip(node.outputs, copy.outputs, strict=True))
     return copy
 

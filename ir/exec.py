@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenon.ir import dims, nn
+from tenon.ir.choices import Variant
 from tenon.ir.core import Graph, Node, Op, dims_in
 from tenon.ir.dims import Dim, Expr
 from tenon.ir.kernel import KernelBody
@@ -208,6 +209,7 @@ class Kernel(Effect):
     family: str
     symbols: tuple[Expr, ...]
     part: tuple[int, ...] = ()
+    variants: tuple[Variant, ...] = ()
 
     @property
     def region_binds(self) -> tuple[Expr, ...]:
@@ -320,13 +322,13 @@ class Loop(Control):
 
 
 def define_kernel(name: str, body: KernelBody) -> Node:
-    return Node(Kernel(name, body.family, body.symbols, body.part), [], [], [body.block])
+    return Node(Kernel(name, body.family, body.symbols, body.part, body.variants), [], [], [body.block])
 
 
 def kernel_bodies(graph: Graph) -> dict[str, KernelBody]:
     """The distinct kernels of an `exec` graph, by the name that its launches use."""
     return {
-        node.op.kernel: KernelBody(node.op.family, node.regions[0], node.op.symbols, node.op.part)
+        node.op.kernel: KernelBody(node.op.family, node.regions[0], node.op.symbols, node.op.part, node.op.variants)
         for node in graph.body.nodes
         if isinstance(node.op, Kernel)
     }

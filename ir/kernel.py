@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tenon.ir import dims, winograd
+from tenon.ir.choices import Variant
 from tenon.ir.core import Block, Node, Op
 from tenon.ir.dims import Expr
 from tenon.ir.types import F32, Array, TensorType
@@ -24,7 +25,8 @@ class Fused(Op):
     """Computes its region's one result from its operands, which are the region's arguments.
 
     The region sees no outer value, but does see outer symbols. `family` says which kind of schedule fits it.
-    The result may share its memory with an operand whose position is in `in_place`.
+    The result may share its memory with an operand whose position is in `in_place`. `variants` holds tuned
+    parameters for the schedule.
     """
 
     name = "kernel.fused"
@@ -33,6 +35,7 @@ class Fused(Op):
     family: str
     type: TensorType
     in_place: tuple[int, ...] = ()
+    variants: tuple[Variant, ...] = ()
 
     def infer(self, *inputs: TensorType) -> TensorType:
         fits = all(0 <= i < len(inputs) and inputs[i].nbytes == self.type.nbytes for i in self.in_place)
@@ -140,6 +143,7 @@ class KernelBody:
     symbols: tuple[Expr, ...]
     part: tuple[int, ...] = ()
     """Empty, or (axis, start, length): the result goes at `start` along that axis of a buffer with that length."""
+    variants: tuple[Variant, ...] = ()
 
     @property
     def name(self) -> str:
@@ -147,12 +151,12 @@ class KernelBody:
 
     @cached_property
     def key(self) -> str:
-        """A digest that two kernels share only if they compute the same thing."""
+        """A digest that two kernels share only if they compute the same thing in the same way."""
         number = {value: i for i, value in enumerate((*self.block.args, *(n.output for n in self.block.nodes)))}
         lines: list[object] = [self.family, self.symbols, [str(arg.type) for arg in self.block.args]]
         lines += [(node.op, [number[v] for v in node.inputs]) for node in self.block.nodes]
         lines.append([number[v] for v in self.block.results])
-        lines += self.part
+        lines += [*self.part, *self.variants]
         return hashlib.sha256(repr(lines).encode()).hexdigest()
 
 
@@ -168,4 +172,4 @@ def canonical(node: Node) -> tuple[KernelBody, tuple[Expr, ...]]:
     renaming = dict(zip(actual, formal, strict=True))
     if renaming:
         block.substitute(renaming)
-    return KernelBody(node.op.family, block, formal), actual
+    return KernelBody(node.op.family, block, formal, variants=node.op.variants), actual

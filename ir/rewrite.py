@@ -109,6 +109,8 @@ class _Driver:
         for old, new in zip(node.outputs, results, strict=True):
             assert old.type == new.type, f"a rewrite of {node} changed {old.type} to {new.type}"
             self.replaced[old] = new
+            if node.choice is not None and new.producer is not None and new.producer in built:
+                new.producer.choice = node.choice
             self.uses[new] += self.uses.pop(old, 0)
         gone = self.erase(node)
         for new_node in reversed(built):

@@ -83,4 +83,6 @@ def _kernel(group: Group, replaced: dict[Value, Value]) -> Node:
     )
     sources = merge_sources([*([group.anchor] if group.anchor else []), *members])
     inputs = [replaced.get(value, value) for value in operands]
-    return Node(Fused(group.family, result.type, in_place), inputs, [result.type], [body], sources)
+    choice = group.leader.choice
+    op = Fused(group.family, result.type, in_place, choice.variants if choice else ())
+    return Node(op, inputs, [result.type], [body], sources)

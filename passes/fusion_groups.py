@@ -61,6 +61,10 @@ class Group:
     accesses: dict[Value, set[Access]] = field(default_factory=lambda: defaultdict(set))
 
     @property
+    def leader(self) -> Node:
+        return self.anchor or self.root
+
+    @property
     def family(self) -> str:
         match self.anchor:
             case _ if self.is_attention:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from tenon.ir.choices import Choice
 from tenon.ir.core import Block, Graph
 from tenon.ir.dims import Dim, Shape
 from tenon.ir.kernel import WinogradWeights
@@ -25,6 +26,9 @@ Changes = Counter[str]
 
 class Layouts(Protocol):
     """How a target's schedules want constant weights stored."""
+
+    def choosing(self, choice: Choice | None) -> Layouts:
+        """The same, for a node that tuning may have made a choice for."""
 
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int: ...
 

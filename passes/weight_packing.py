@@ -28,15 +28,15 @@ def pack_weights(graph: Graph, options: Options) -> Changes:
 
 def _layout(node: Node, shape: tuple[int, ...], options: Options) -> Unpack | None:
     assert options.layouts is not None
-    result, rank = node.output, len(shape)
+    result, rank, layouts = node.output, len(shape), options.layouts.choosing(node.choice)
     if isinstance(op := node.op, nn.Conv):
         order = (*range(2, rank), 1)
         if op.is_depthwise(node.inputs[1]):
             return Unpack(shape, shape[0], 0, order) if op.channels_last else None
         batch, _, space = op.split(result.shape)
         problem = batch * dims.product(space), shape[0] // op.groups, dims.product(shape[1:])
-        return Unpack(shape, options.layouts.panel_width(*problem, result.dtype), 0, order, op.groups)
+        return Unpack(shape, layouts.panel_width(*problem, result.dtype), 0, order, op.groups)
     if any(dim != 1 for dim in shape[:-2]):
         return None
-    width = options.layouts.panel_width(dims.product(result.shape[:-1]), shape[-1], shape[-2], result.dtype)
+    width = layouts.panel_width(dims.product(result.shape[:-1]), shape[-1], shape[-2], result.dtype)
     return Unpack(shape, width, rank - 1, tuple(range(rank - 1)))

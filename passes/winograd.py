@@ -15,7 +15,7 @@ def choose_winograd(graph: Graph, options: Options) -> Changes:
                 array = nn.constant_of(w)
                 if array is None or array.dtype != F32 or options.layouts is None or node.output.type.size == 0:
                     return None
-                layout = options.layouts.winograd(op, array.shape, node.output.shape)
+                layout = options.layouts.choosing(node.choice).winograd(op, array.shape, node.output.shape)
                 if layout is not None and (packed := layout.pack(array)) is not None:
                     return emit(op, x, emit(layout, nn.constant(packed)))
         return None

@@ -18,13 +18,14 @@ from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.rows import RowReductions
 from tenon.backends.cpu.tiles import Place, Rows
+from tenon.backends.cpu.tiling import typical
 from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim
 
-_TILES_IN_BLOCK = 4
 _FLOPS_PER_SCORE = 32
+_MAX_PREFETCHED_FEATURES = 128
 
 
 def schedule(frame: Frame) -> Dim:
@@ -41,15 +42,19 @@ class _Attention:
         self.frame, self.code = frame, frame.code
         self.scores, self.mixing = (Product(frame, contraction) for contraction in frame.algorithm.contractions)
         self.queries = self.scores.size(self.scores.row_axes)
-        self.tilings = {product: product.default_tiling(self.queries) for product in (self.scores, self.mixing)}
+        self.tilings = {
+            self.scores: self.scores.tiling(self.queries, "scores_"),
+            self.mixing: self.mixing.tiling(self.queries, "mixing_"),
+        }
         self.panels = {p: dims.ceildiv(p.columns, tiling.width) for p, tiling in self.tilings.items()}
         self.packed = {
             p: frame.scratch(p.computed, self.panels[p] * p.depth * tiling.width) for p, tiling in self.tilings.items()
         }
-        self.block_rows = _TILES_IN_BLOCK * self.tilings[self.scores].rows
+        self.block_rows = frame.knobs.pick("block_tiles", 4, (1, 2, 8, 16)) * self.tilings[self.scores].rows
         # One spare line keeps the rows of a block from sharing a cache set.
         self.stride = self.panels[self.scores] * self.tilings[self.scores].width + LINE_BYTES // 4
         self.block = frame.scratch(self.scores.computed, self.block_rows * self.stride)
+        self.prefetches = frame.knobs.pick("prefetch_batch", 1, (0,))
         self.reductions = RowReductions(frame, self.scores.shape)
 
     def write(self) -> None:
@@ -67,12 +72,32 @@ class _Attention:
             code.branch(code.op(tirx.Or, code.equal(piece, start), code.equal(block, 0)), pack)
             first, count = blocks.tile(code.let(block))
             self._score(index, first, count)
+            later = scores.place(scores.origin, batch_axes, code.let(batch + 1))
             with code.loop(count, limit=self.block_rows) as row:
+                if self.prefetches:
+                    self._prefetch(later, first + row)
                 self._normalise(self._at_row(index, first + row), row * self.stride)
             self._mix(index, first, count)
 
     def _at_row(self, index: Sequence[Dim], row: Dim) -> list[Dim]:
         return self.scores.place(index, self.scores.row_axes, row)
+
+    def _prefetch(self, index: Sequence[Dim], position: Dim) -> None:
+        """Asks for one query, key and value of a later batch. The hardware cannot follow interleaved heads."""
+        scores, mixing, per_line = self.scores, self.mixing, LINE_BYTES // self.scores.dtype.itemsize
+
+        def read() -> None:
+            for feature in range(0, min(typical(scores.depth), _MAX_PREFETCHED_FEATURES), per_line):
+                scores.left(self._at_row(index, position), [feature])
+                scores.right(scores.at_column(index, position), [feature])
+                mixing.right(mixing.at_column(index, feature), [position])
+
+        known = {*self.frame.algorithm.symbols, *dims.symbols(*index, position)}
+        with self.code.trial(), self.frame.vectors.watch() as loaded:
+            read()
+        for memory, address in loaded:
+            if memory.is_large and known.issuperset(dims.symbols(address)):
+                self.frame.vectors.prefetch(memory, address)
 
     def _score(self, index: Sequence[Dim], first: Dim, count: Dim) -> None:
         code, product, tiling = self.code, self.scores, self.tilings[self.scores]
@@ -122,6 +147,6 @@ class _Attention:
                     stride=tiling.width,
                 ),
             )
-            with code.loop(height, limit=tiling.rows) as row:
+            with code.loop(height, limit=tiling.rows) as row, self.frame.vectors.prefetching(row, self.block_rows):
                 at_row = self._at_row(index, first + top + row)
                 product.finish_row(tiling, at_row, panel, Place(sums, row * tiling.width))

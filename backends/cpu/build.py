@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from tenon.backends.cpu.frame import Frame
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.targets import Target
 from tenon.ir import dims
+from tenon.ir.choices import ANY_SIZE, Knobs, Parameters, Variant
 from tenon.ir.kernel import KernelBody
 
 _SCHEDULES = {
@@ -67,10 +68,43 @@ def compile_kernels(
 
 def schedule(body: KernelBody, target: Target) -> Scheduled:
     frame = Frame(expressions.lower(body), target, body.part)
-    work = 0 if frame.result_type.size == 0 else _schedule_for(body, frame)(frame)
+    work = 0 if frame.result_type.size == 0 else _write_variants(body, frame, body.variants)
     symbol = f"tenon_{body.family}_{body.key[:16]}"
-    kernel = CompiledKernel(symbol, b"", frame.scratch_bytes, work, tuple(frame.algorithm.faults))
+    knobs = tuple(frame.knobs.asked.values())
+    kernel = CompiledKernel(symbol, b"", frame.scratch_bytes, work, tuple(frame.algorithm.faults), knobs)
     return Scheduled(frame.code.function(), kernel)
+
+
+def _write_variants(body: KernelBody, frame: Frame, variants: Sequence[Variant]) -> dims.Dim:
+    """Writes the schedule once for each variant that the result's size may select, and with the defaults for the rest.
+
+    Returns the work of the first.
+    """
+    size = frame.result_type.size
+    low, high = dims.bounds(size)
+    if not variants:
+        return _write(body, frame, ())
+    (start, end, parameters), *others = variants
+    if (start, end) == ANY_SIZE or start <= low <= high < end:
+        return _write(body, frame, parameters)
+    if high < start or end <= low:
+        return _write_variants(body, frame, others)
+    works: list[dims.Dim] = []
+    frame.code.branch(
+        frame.code.less(-1, dims.minimum(size - start, end - 1 - size)),
+        lambda: works.append(_write(body, frame, parameters)),
+        lambda: works.append(_write_variants(body, frame, others)),
+    )
+    return works[0]
+
+
+def _write(body: KernelBody, frame: Frame, parameters: Parameters) -> dims.Dim:
+    frame.start_variant(Knobs(parameters))
+    work = _schedule_for(body, frame)(frame)
+    if work == 0:
+        return 0
+    percent = frame.knobs.pick("thread_eagerness", 100, (10, 400), splits_work=True)
+    return work if percent == 100 else dims.ceildiv(work, 100) * percent
 
 
 def _schedule_for(body: KernelBody, frame: Frame) -> Callable[[Frame], dims.Dim]:

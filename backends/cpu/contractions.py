@@ -1,25 +1,33 @@
 """The schedule for matrix products and dense convolutions.
 
-for each batch, band of rows and block of panels:    shared among threads, tile by tile
+for each batch, band of rows and block of strips:    shared among threads, tile by tile
     pack the block, unless it was packed when compiling
-    for each tile of rows:
-        for each panel:
-            sum the tile in registers, prefetching the next block
-            apply the fused ops to it and store it, prefetching for the next tile
+    for each tile of rows, and each strip of one or a few panels:
+        for each panel: sum the tile in registers, prefetching the next block
+        apply the fused ops to the strip and store it, prefetching for the next tile
 """
 
 from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
 from tenon.backends.cpu import maps
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
+from tenon.backends.cpu.rows import is_costly
 from tenon.backends.cpu.tiles import Place, Prefetch, Rows
-from tenon.backends.cpu.tiling import Tiling, typical
+from tenon.backends.cpu.tiling import Tiling, cache_share, typical
 from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim
+
+_CHAINS, _WIDEST_STRIP = 4, 8
+"""In vectors."""
+_L2S_IN_L3 = 6
+_LEAST_BAND_TILES = 8
 
 
 def schedule(frame: Frame) -> Dim:
@@ -32,64 +40,99 @@ def schedule(frame: Frame) -> Dim:
     axes = product.row_axes
     is_one_line = all(isinstance(product.shape[axis], int) for axis in axes[1:]) or product.rows_are_evenly_spaced()
     line_axes, row_axes = ([], axes) if is_one_line else (axes[:-1], axes[-1:])
-    _write(product, product.default_tiling(product.size(row_axes)), line_axes, row_axes)
+    _write(product, product.tiling(product.size(row_axes)), line_axes, row_axes)
     return 2 * dims.product(product.shape) * product.depth + 16 * product.depth * product.columns
 
 
 def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: list[int]) -> None:
     frame, code, batch_axes = product.frame, product.code, product.contraction.batch
-    register_tile = product.register_tile(tiling)
-    sums = code.allocate(product.computed, tiling.rows * tiling.width)
+    register_tile, knobs = product.register_tile(tiling), frame.knobs
+    group = _panels_finished_together(product, tiling)
+    strip = replace(tiling, vectors=group * tiling.vectors)
+    sums = code.allocate(product.computed, strip.rows * strip.width)
     itemsize = np.dtype(product.computed).itemsize
 
-    panel_count, panel_size = dims.ceildiv(product.columns, tiling.width), product.depth * tiling.width
-    per_block = max(tiling.block_bytes // (typical(product.depth) * tiling.width * itemsize), 1)
-    blocks = dims.ceildiv(panel_count, per_block)
+    # A block of strips stays in the second cache while the rows pass by.
+    strip_count, panel_size = dims.ceildiv(product.columns, strip.width), product.depth * tiling.width
+    strip_size, strip_bytes = group * panel_size, typical(product.depth) * strip.width * itemsize
+    per_block = max(cache_share(knobs, "block", frame.target.l2_bytes // 4) // strip_bytes, 1)
+    blocks = dims.ceildiv(strip_count, per_block)
     if isinstance(blocks, int):
-        per_block = typical(dims.ceildiv(panel_count, blocks))
-    memory = product.packed or frame.scratch(product.computed, per_block * panel_size)
+        per_block = typical(dims.ceildiv(strip_count, blocks))
+    memory = product.packed or frame.scratch(product.computed, per_block * strip_size)
 
     line = Rows(frame, product.size(row_axes), tiling.rows)
     tiles = code.let(product.size(line_axes) * line.count)
-    tile_bytes = tiling.rows * typical(product.depth_shape[-1]) * itemsize
-    bands = code.let(dims.ceildiv(tiles, max(tiling.band_bytes // tile_bytes, 1))) if blocks != 1 else 1
+    bands = 1 if blocks == 1 else _count_bands(product, tiling, tiles)
     per_band = code.let(dims.ceildiv(tiles, bands))
+
+    strips_outside = per_block > 1 and knobs.pick("strips_outside", 0, (1,), lambda on: 1 + on / 20)
+    fetches_weights = product.packed is not None and knobs.pick("prefetch_weights", 1, (0,))
+    left_lead, result_lead = (tiling.rows * knobs.pick(f"prefetch_{x}", 1, (0, 2, 4)) for x in ("left", "result"))
 
     visits = product.size(batch_axes) * bands * blocks
     start, end = frame.share(visits * per_band)
     with code.loop(code.let(dims.ceildiv(end, per_band)), code.let(start // per_band), limit=visits) as visit:
         batch, band, block = indices.unflatten(visit, [product.size(batch_axes), bands, blocks])
         index = product.place(product.origin, batch_axes, batch)
-        first_panel = code.let(block * per_block)
-        is_even = panel_count % per_block == 0
-        panels = per_block if is_even else code.let(dims.minimum(panel_count - first_panel, per_block))
+        first_strip = code.let(block * per_block)
+        is_even = strip_count % per_block == 0
+        strips = per_block if is_even else code.let(dims.minimum(strip_count - first_strip, per_block))
         if product.packed is None:
-            product.pack(tiling, index, first_panel, panels, memory)
-        origin = code.let((batch * panel_count + first_panel) * panel_size) if product.packed else 0
+            product.pack(tiling, index, group * first_strip, group * strips, memory)
+        origin = code.let((batch * strip_count + first_strip) * strip_size) if product.packed else 0
 
         first_tile = code.let(band * per_band)
         low = code.let(first_tile + dims.maximum(start - visit * per_band, 0))
         high = code.let(dims.minimum(first_tile + dims.minimum(end - visit * per_band, per_band), tiles))
-        with code.loop(high, low, limit=tiles) as tile:
+        with ExitStack() as loops:
+            if strips_outside:
+                number = loops.enter_context(code.loop(strips))
+            tile = loops.enter_context(code.loop(high, low, limit=tiles))
             line_number, place = indices.unflatten(tile, [product.size(line_axes), line.count])
             first_row, height = line.tile(place)
             at_line = product.place(index, line_axes, line_number)
             rows = [product.place(at_line, row_axes, first_row + row) for row in range(tiling.rows)]
-            with code.loop(panels) as panel:
-                ahead = Prefetch(origin + panels * panel_size, (tile - low) * panels + panel, per_band)
+            if strips_outside:
+                following, turn = number + 1, tile - low
+            else:
+                number = loops.enter_context(code.loop(strips))
+                following, turn = strips, (tile - low) * strips + number
+            with code.loop(group) as panel:
+                ahead = Prefetch(origin + following * strip_size, group * turn + panel, per_band)
                 line.for_height(
                     height,
                     lambda height: register_tile.sum(
                         height,
                         left=product.left_rows(rows),
-                        panel=Place(memory, origin + panel * panel_size),
-                        result=Place(sums, 0),
-                        stride=tiling.width,
-                        prefetch=ahead if product.packed else None,
+                        panel=Place(memory, origin + number * strip_size + panel * panel_size),
+                        result=Place(sums, panel * tiling.width),
+                        stride=strip.width,
+                        prefetch=ahead if fetches_weights else None,
                     ),
                 )
-                with code.loop(height, limit=tiling.rows) as row, frame.vectors.prefetching(row, tiling.rows):
-                    later = product.place(at_line, row_axes, first_row + row + tiling.rows)
-                    product.prefetch_left(register_tile, later, panel, per_block)
-                    at_row = product.place(at_line, row_axes, first_row + row)
-                    product.finish_row(tiling, at_row, first_panel + panel, Place(sums, row * tiling.width))
+            with code.loop(height, limit=tiling.rows) as row, frame.vectors.prefetching(row, result_lead):
+                if left_lead:
+                    later = product.place(at_line, row_axes, first_row + row + left_lead)
+                    product.prefetch_left(register_tile, later, number, per_block)
+                at_row = product.place(at_line, row_axes, first_row + row)
+                product.finish_row(strip, at_row, first_strip + number, Place(sums, row * strip.width))
+
+
+def _panels_finished_together(product: Product, tiling: Tiling) -> int:
+    """A function such as GELU is one long chain for each vector. Only several vectors side by side fill the units."""
+    groups = [n for n in (2, 4) if product.columns % (n * tiling.width) == 0 and n * tiling.vectors <= _WIDEST_STRIP]
+    is_chain = any(is_costly(node) for node in product.frame.algorithm.block.nodes)
+    default = next((n for n in groups if is_chain and tiling.vectors < _CHAINS <= n * tiling.vectors), 1)
+    return product.frame.knobs.pick("strip_panels", default, (1, *groups))
+
+
+def _count_bands(product: Product, tiling: Tiling, tiles: Dim) -> Dim:
+    """A band of rows stays in a cache while the blocks pass by. Threads take whole bands before they take blocks."""
+    knobs, l2_bytes, itemsize = product.frame.knobs, product.frame.target.l2_bytes, product.dtype.itemsize
+    # Each band reads all the weights again. That costs nothing while they stay in the last cache.
+    weights_stay = product.packed and typical(product.depth * product.columns) * itemsize <= _L2S_IN_L3 * l2_bytes
+    band_bytes = cache_share(knobs, "band", l2_bytes // 2 if weights_stay else 4 * l2_bytes)
+    fitting = max(band_bytes // (tiling.rows * typical(product.depth_shape[-1]) * itemsize), _LEAST_BAND_TILES)
+    fewest = knobs.pick("row_split", 1, (2, 4, 8), splits_work=True)
+    return product.code.let(dims.maximum(dims.ceildiv(tiles, fitting), fewest))

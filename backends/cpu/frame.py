@@ -13,6 +13,7 @@ from tenon.backends.expressions import Algorithm, indices, scalars
 from tenon.backends.expressions.algorithm import Stage
 from tenon.backends.targets import Target
 from tenon.ir import dims, nn
+from tenon.ir.choices import Knobs
 from tenon.ir.core import Node
 from tenon.ir.dims import Dim
 
@@ -26,6 +27,7 @@ class Frame:
         """`part` is that of `KernelBody`. Only `write_result` knows where such a result goes."""
         self._part_of_whole = part
         self.algorithm, self.target = algorithm, target
+        self.knobs = Knobs()
         self.code = code = Code()
         self.vectors = Vectors(code)
         self.result_type = algorithm.block.results[0].type
@@ -33,6 +35,7 @@ class Frame:
         self.result = code.pointer_parameter(scalars.storage_type(self.result_type.dtype))
         self._scratch = code.pointer_parameter("uint8")
         self.scratch_bytes: Dim = 0
+        self._scratch_used: Dim = 0
         fault = code.pointer_parameter("int32")
         for symbol in algorithm.symbols:
             code.dim_parameter(symbol)
@@ -41,10 +44,17 @@ class Frame:
         self.lanes = max(target.vector_bytes // 4, 1)
         self.evaluator = Evaluator(algorithm, self.vectors, self.inputs, fault, self.lanes)
 
+    def start_variant(self, knobs: Knobs) -> None:
+        """Forgets what an earlier schedule of the same kernel did. Only one of them runs, so they share the scratch."""
+        self.knobs, self._scratch_used = knobs, 0
+        self.evaluator.provided = {}
+
     def scratch(self, dtype: str, count: Dim) -> Memory:
         """Memory of this part's own, aligned to a cache line."""
-        memory = self.code.view(self._scratch, self.scratch_bytes, dtype)
-        self.scratch_bytes += dims.ceildiv(count * np.dtype(dtype).itemsize, LINE_BYTES) * LINE_BYTES
+        memory, before = self.code.view(self._scratch, self._scratch_used, dtype), self._scratch_used
+        self._scratch_used += dims.ceildiv(count * np.dtype(dtype).itemsize, LINE_BYTES) * LINE_BYTES
+        is_longest = self.scratch_bytes == before
+        self.scratch_bytes = self._scratch_used if is_longest else dims.maximum(self.scratch_bytes, self._scratch_used)
         return memory
 
     def share(self, count: Dim) -> tuple[Dim, Dim]:

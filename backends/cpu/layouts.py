@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tenon.backends.cpu.tiling import Problem, default_tiling, typical
+from tenon.backends.cpu.tiling import Problem, Tilings, typical
 from tenon.backends.targets import Target
 from tenon.ir import dims, nn
+from tenon.ir.choices import Choice, Knobs
 from tenon.ir.dims import Dim, Shape
 from tenon.ir.kernel import WinogradWeights
 from tenon.ir.types import F32, DType
@@ -26,17 +27,21 @@ _WORTHWHILE = 0.9
 @dataclass(frozen=True)
 class Layouts:
     target: Target
+    knobs: Knobs = field(default_factory=Knobs)
+
+    def choosing(self, choice: Choice | None) -> Layouts:
+        return Layouts(self.target, choice.layout if choice else Knobs())
 
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int:
-        tiling = default_tiling(Problem(rows, columns, depth, dtype), self.target)
-        is_narrow = 4 * typical(columns) <= tiling.lanes and typical(depth) >= 8 * tiling.lanes
-        return 1 if is_narrow else tiling.width
+        tilings = Tilings(Problem(rows, columns, depth, dtype), self.target)
+        is_narrow = 4 * typical(columns) <= tilings.lanes and typical(depth) >= 8 * tilings.lanes
+        return 1 if is_narrow else tilings.width(self.knobs)
 
     def winograd(self, op: nn.Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         """The tile with the fewest estimated cycles, if it clearly beats the direct convolution."""
         columns, channels, *window = weights
         axes = sum(taps > 1 for taps in window)
-        if axes not in (1, 2) or self.panel_width(1, columns, channels * math.prod(window), F32) == 1:
+        if axes not in (1, 2) or self.choosing(None).panel_width(1, columns, channels * math.prod(window), F32) == 1:
             return None
         batch, _, space = op.split(result)
         images, sides = _guess(batch, 1), [_guess(side, _TYPICAL_SIDE) for side in space]
@@ -59,12 +64,15 @@ class Layouts:
         # Rounding error grows with the span, and multiplies across axes.
         spans = (4, 6, 8) if axes == 1 else (4, 6)
         choices = [[1] if taps == 1 else [span - taps + 1 for span in spans if span > taps] for taps in window]
-        best = min(itertools.product(*choices), key=cycles, default=None)
-        if best is None or cycles(best) > _WORTHWHILE * product(images * math.prod(sides), math.prod(window)):
+        # A tile is named by its sides as digits, and the direct convolution by 0.
+        by_name = {int("".join(map(str, outputs))): outputs for outputs in itertools.product(*choices)}
+        costs = {name: cycles(outputs) for name, outputs in by_name.items()}
+        costs[0] = product(images * math.prod(sides), math.prod(window))
+        best = min(costs, key=lambda name: costs[name] * (1 if name else _WORTHWHILE))
+        if (name := self.knobs.pick("winograd", best, costs, costs.__getitem__)) == 0:
             return None
-        return WinogradWeights(
-            weights, default_tiling(Problem(tiles(best), columns, channels, F32), self.target).width, best
-        )
+        tilings = Tilings(Problem(tiles(by_name[name]), columns, channels, F32), self.target)
+        return WinogradWeights(weights, tilings.width(self.knobs), by_name[name])
 
 
 def _guess(dim: Dim, symbol: int) -> int:

@@ -26,13 +26,13 @@ _MEMORY_FLOPS = 8
 class MapParameters:
     width: int
     """How many elements each step of the innermost loop computes."""
-    chunk: int = 4096
+    chunk: int
     """The elements in one piece of work, where the outer axes give too few pieces."""
     pieces: int = 32
     """How many pieces of work are enough to balance threads."""
 
 
-def default_parameters(frame: Frame) -> MapParameters:
+def _parameters(frame: Frame) -> MapParameters:
     nodes = frame.algorithm.block.nodes
     sums_in_lanes = any(isinstance(node.op, nn.Windowed | nn.Reduce) for node in nodes)
     width = frame.lanes * (4 if sums_in_lanes and not row_reductions(frame, frame.result_type.shape) else 2)
@@ -40,14 +40,18 @@ def default_parameters(frame: Frame) -> MapParameters:
     joins = [node for node in nodes if isinstance(node.op, nn.Concat) and node.op.axis == node.output.rank - 1]
     sizes = [size for node in joins for part in node.inputs[:-1] if isinstance(size := part.shape[-1], int)]
     aligned = math.gcd(width, *sizes)
-    return MapParameters(aligned if aligned >= _NARROWEST else min(width, frame.lanes))
+    default = aligned if aligned >= _NARROWEST else min(width, frame.lanes)
+    return MapParameters(
+        frame.knobs.pick("step", default, [n * frame.lanes for n in (1, 2, 4, 8)]),
+        frame.knobs.pick("chunk", 4096, (1024, 16384), splits_work=True),
+    )
 
 
 def schedule(frame: Frame) -> Dim:
     """Writes the kernel, and returns its cost in flops."""
     shape = frame.result_type.shape
     axes = [axis for axis, dim in enumerate(shape) if dim != 1]
-    nest = _Nest(frame, default_parameters(frame))
+    nest = _Nest(frame, _parameters(frame))
     if row_reductions(frame, shape):
         nest.by_rows(axes)
     else:

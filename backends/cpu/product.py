@@ -10,7 +10,7 @@ from typing import Any
 from tenon.backends.cpu.code import Memory, Register
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.tiles import Place, RegisterTile
-from tenon.backends.cpu.tiling import Problem, Tiling, default_tiling, typical
+from tenon.backends.cpu.tiling import Problem, Tiling, Tilings, typical
 from tenon.backends.cpu.transposes import transpose_block
 from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices
@@ -47,9 +47,10 @@ class Product:
             self.packing = source.op
             self.packed = frame.inputs[frame.algorithm.block.args.index(source.inputs[0])]
 
-    def default_tiling(self, rows: Dim) -> Tiling:
-        problem = Problem(rows, self.columns, self.depth, self.dtype)
-        return default_tiling(problem, self.frame.target, self.packing.width if self.packing else None)
+    def tiling(self, rows: Dim, prefix: str = "") -> Tiling:
+        tilings = Tilings(Problem(rows, self.columns, self.depth, self.dtype), self.frame.target)
+        width = self.packing.width if self.packing else tilings.width(self.frame.knobs, f"{prefix}panel")
+        return tilings.tiling(self.frame.knobs, width, prefix)
 
     def size(self, axes: Sequence[int]) -> Dim:
         return dims.product(self.shape[axis] for axis in axes)
@@ -62,6 +63,9 @@ class Product:
 
     def left(self, index: Sequence[Dim], depth: Sequence[Dim]) -> Register:
         return self._factor(self._left, index, depth)
+
+    def right(self, index: Sequence[Dim], depth: Sequence[Dim]) -> Register:
+        return self._factor(self._right, index, depth)
 
     def _factor(self, expr: Any, index: Sequence[Dim], depth: Sequence[Dim]) -> Register:
         bindings = self.evaluator.bind(self.contraction.stage, index).extended(self._depth_names, depth)
@@ -115,7 +119,8 @@ class Product:
         code, lanes, width = self.code, tiling.lanes, tiling.width
 
         def whole() -> None:
-            self.vectors.sweep(width, [width if width.bit_count() == 1 else lanes], body)
+            # Vectors whose lanes are not a power of two are several times slower.
+            self.vectors.sweep(width, [n * lanes for n in (8, 4, 2, 1) if width // lanes & n] or [lanes], body)
 
         def part() -> None:
             self.vectors.sweep(code.let(self.columns % width), [lanes], body)
@@ -130,9 +135,7 @@ class Product:
     def pack(self, tiling: Tiling, index: Sequence[Dim], first_panel: Dim, panels: Dim, memory: Memory) -> None:
         """Copies panels of the right operand to the start of the memory."""
         code, width = self.code, tiling.width
-        is_transposed = len(self.depth_shape) == 1 and self._slopes(
-            lambda k: self._factor(self._right, index, [k]), self.depth
-        ) == {1}
+        is_transposed = len(self.depth_shape) == 1 and self._slopes(lambda k: self.right(index, [k]), self.depth) == {1}
         with code.loop(panels) as offset:
             panel, start = first_panel + offset, offset * self.depth * width
 
@@ -142,7 +145,7 @@ class Product:
                     row = start + indices.flatten(depth, self.depth_shape) * width
 
                     def copy(place: Dim) -> None:
-                        value = self._factor(self._right, self.at_column(index, panel * width + place), depth)
+                        value = self.right(self.at_column(index, panel * width + place), depth)
                         self.vectors.store(memory, row + place, value)
 
                     if self.columns % width != 0:
@@ -163,7 +166,7 @@ class Product:
             columns = [code.let(dims.minimum(first + n, self.columns - 1)) for n in range(lanes)]
             with code.loop(self.depth // lanes) as step:
                 with self.vectors.vector(lanes) as lane:
-                    read = [self._factor(self._right, self.at_column(index, n), [step * lanes + lane]) for n in columns]
+                    read = [self.right(self.at_column(index, n), [step * lanes + lane]) for n in columns]
                 for n, row in enumerate(transpose_block(code, read)):
                     address = place.offset + (step * lanes + n) * tiling.width + group * lanes
                     self.vectors.store_whole(place.memory, address, row, lanes)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenon.backends.targets import Target
+from tenon.backends.targets import KIB, Target
 from tenon.ir import dims
+from tenon.ir.choices import Knobs
 from tenon.ir.dims import Dim
 from tenon.ir.types import DType, compute_type
 
 _TYPICAL_DIM = 128
-_MAX_ROWS = 12
+_MAX_ROWS, _MAX_VECTORS = 12, 4
+_L1_WAYS, _L1_WAY_BYTES = 8, 4096
 _FMA_UNITS, _FMA_LATENCY, _LOAD_UNITS = 2, 4, 2
 _L2_BYTES_PER_CYCLE = 20
 
@@ -34,10 +36,6 @@ class Tiling:
     lanes: int
     unroll: int
     """Steps of the depth in one turn of the innermost loop."""
-    block_bytes: int
-    """The panels that stay in the second cache while the rows pass by."""
-    band_bytes: int
-    """The rows that stay in the last cache while the blocks pass by."""
 
     @property
     def width(self) -> int:
@@ -54,34 +52,65 @@ def typical(dim: Dim) -> int:
     return max(guess, 1) if isinstance(dim, int) else max(guess, _TYPICAL_DIM)
 
 
-def default_tiling(problem: Problem, target: Target, width: int | None = None) -> Tiling:
-    """The register tile with the fewest estimated cycles, among those of this width if one is given."""
-    lanes = max(target.vector_bytes // max(compute_type(problem.dtype).itemsize, 4), 1)
-    rows, columns = typical(problem.rows), typical(problem.columns)
+class Tilings:
+    """The register tiles that fit a problem on a CPU. The default is the one with the fewest estimated cycles."""
 
-    def tallest(vectors: int) -> int:
+    def __init__(self, problem: Problem, target: Target) -> None:
+        self.target = target
+        self.lanes = max(target.vector_bytes // max(compute_type(problem.dtype).itemsize, 4), 1)
+        self.rows, self.columns = typical(problem.rows), typical(problem.columns)
+        depth_bytes = problem.depth * problem.dtype.itemsize
+        self.rows_share_a_set = isinstance(depth_bytes, int) and depth_bytes % _L1_WAY_BYTES == 0
+
+    def width(self, knobs: Knobs, name: str = "width") -> int:
+        def cost(width: int) -> float:
+            return self._cycles(self._default_rows(width // self.lanes), width // self.lanes)
+
+        most = min(-(-self.columns // self.lanes), self.target.registers // 4)
+        widths = [vectors * self.lanes for vectors in range(1, most + 1)]
+        default = min(widths[:_MAX_VECTORS], key=lambda width: (round(cost(width)), abs(width // self.lanes - 2)))
+        return knobs.pick(name, default, widths, cost)
+
+    def tiling(self, knobs: Knobs, width: int, prefix: str = "") -> Tiling:
+        vectors = max(width // self.lanes, 1)
+        # Of the limits that cut a known number of rows alike, only the lowest is a choice.
+        limits = range(1, self._fitting_rows(vectors) + 1)
+        heights = {-(-self.rows // -(-self.rows // limit)) for limit in limits}
+        default = self._default_rows(vectors)
+        others = [n for n in heights if -(-self.rows // n) != -(-self.rows // default)]
+        rows = knobs.pick(f"{prefix}rows", default, others, lambda rows: self._cycles(rows, vectors))
+        unroll = knobs.pick(f"{prefix}unroll", 4 if rows * vectors <= 16 else 2, (1, 2, 4, 8))
+        return Tiling(rows, vectors, self.lanes, unroll)
+
+    def _fitting_rows(self, vectors: int) -> int:
         # Beside the totals: a row of the panel, one broadcast, and a product where there is no FMA.
-        free = target.registers - vectors - 1 - (not target.has_fma)
-        return max(min(free // vectors, _MAX_ROWS, rows), 1)
+        free = self.target.registers - vectors - 1 - (not self.target.has_fma)
+        return max(min(free // vectors, self.rows), 1)
 
-    def cycles(vectors: int) -> tuple[float, int]:
-        tiles, panels = -(-rows // tallest(vectors)), -(-columns // (vectors * lanes))
-        height = rows / tiles
+    def _default_rows(self, vectors: int) -> int:
+        # Rows that share one set of the first cache evict each other unless it has a way for each, and for the panel.
+        return min(self._fitting_rows(vectors), _L1_WAYS - 2 if self.rows_share_a_set else _MAX_ROWS)
+
+    def _cycles(self, tallest: int, vectors: int) -> float:
+        tiles, panels = -(-self.rows // tallest), -(-self.columns // (vectors * self.lanes))
+        height = self.rows / tiles
         step = max(
             max(height * vectors, _FMA_UNITS * _FMA_LATENCY) / _FMA_UNITS,
             (height + vectors) / _LOAD_UNITS,
-            vectors * target.vector_bytes / _L2_BYTES_PER_CYCLE,
+            vectors * self.target.vector_bytes / _L2_BYTES_PER_CYCLE,
         )
-        return round(tiles * panels * step), abs(vectors - 2)
-
-    vectors = min(range(1, 5), key=cycles) if width is None else max(width // lanes, 1)
-    height = tallest(vectors)
-    unroll = 4 if height * vectors <= 16 else 2
-    return Tiling(height, vectors, lanes, unroll, target.l2_bytes // 4, 4 * target.l2_bytes)
+        return tiles * panels * step
 
 
-def winograd_block(target: Target, tiling: Tiling, points: int, channels: int, columns: int) -> int:
+def cache_share(knobs: Knobs, name: str, default_bytes: int) -> int:
+    """The bytes of a cache that a block may fill: the default, or a few times more or less."""
+    default = default_bytes // KIB
+    return KIB * knobs.pick(f"{name}_kib", default, [max(default * n // 8, 1) for n in (1, 2, 4, 16, 32)])
+
+
+def winograd_block(target: Target, knobs: Knobs, tiling: Tiling, points: int, channels: int, columns: int) -> int:
     """The most tiles to transform at a time: enough to reuse the weights, few enough to stay in the second cache."""
     fitting = target.l2_bytes // 2 // (4 * points * (channels + tiling.width)) // tiling.rows
     weights_fit = 4 * points * channels * columns <= target.l2_bytes // 2
-    return tiling.rows * (min(max(fitting, 1), 3) if weights_fit else min(max(fitting, 5), 8))
+    default = min(max(fitting, 1), 3) if weights_fit else min(max(fitting, 5), 8)
+    return tiling.rows * knobs.pick("block_tiles", default, (1, 2, 3, 4, 6, 8, 12, 18))

@@ -17,7 +17,7 @@ from contextlib import ExitStack
 
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.reductions import Reduction
-from tenon.backends.cpu.tiling import typical
+from tenon.backends.cpu.tiling import cache_share, typical
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Window
 from tenon.ir import dims, nn
@@ -26,6 +26,7 @@ from tenon.ir.types import compute_type
 
 _MAX_UNROLLED_TAPS = 16
 _LONGEST_STRIP = 8
+_STRIPS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 _FLOPS_PER_OUTPUT = 16
 
 
@@ -51,7 +52,8 @@ class _Strips:
         self.stage = frame.algorithm.stages[window.node.output]
         self.taps = typical(window.size[-1])
         # The strip's totals and one line of weights share the registers.
-        longest = min(_LONGEST_STRIP, max(frame.target.registers - self.taps - 1, 4))
+        fitting = max(frame.target.registers - self.taps - 1, 4)
+        longest = frame.knobs.pick("strip", min(_LONGEST_STRIP, fitting), [n for n in _STRIPS if n <= fitting + 2])
         outputs = self.shape[-2]
         self.length = -(-outputs // -(-outputs // longest)) if isinstance(outputs, int) else longest
         self.totals = self.code.allocate(compute_type(window.node.output.dtype).name, self.length * frame.lanes)
@@ -61,7 +63,7 @@ class _Strips:
         strips = dims.ceildiv(self.shape[-2], self.length)
         # Going down a band of strips keeps the lines that windows share in the cache.
         strip_bytes = typical(dims.product(self.window.size[:-1]) * self.shape[-1]) * self.length * op.strides[-1] * 4
-        per_band = max(self.frame.target.l2_bytes // 4 // strip_bytes, 1)
+        per_band = max(cache_share(self.frame.knobs, "band", self.frame.target.l2_bytes // 4) // strip_bytes, 1)
         bands = dims.ceildiv(strips, per_band)
         start, end = self.frame.share(pieces := dims.product(lines) * bands)
         with code.loop(end, start, limit=pieces) as piece, ExitStack() as loops:
@@ -83,7 +85,8 @@ class _Strips:
                     value = self.vectors.load_whole(self.totals, n * self.frame.lanes, self.width)
                     self.frame.finish(self.window.node, self.stage, [*line, first + n, channel], value)
 
-            with self.vectors.prefetching(line[-1] if line[1:] else strip, 1):
+            lead = self.frame.knobs.pick("prefetch_lines", 1, (0, 2))
+            with self.vectors.prefetching(line[-1] if line[1:] else strip, lead):
                 self.vectors.sweep(self.shape[-1], [self.frame.lanes], channels)
 
     @property

@@ -29,6 +29,7 @@ from tenon.backends.cpu.tiling import winograd_block
 from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.rules import padded_input
+from tenon.backends.targets import KIB
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
 from tenon.ir.kernel import WinogradWeights
@@ -37,7 +38,6 @@ from tenon.ir.winograd import transforms
 
 _SPARE = LINE_BYTES // 4
 """Added to each point's plane, so that the planes do not share cache sets."""
-_PREFETCH_BYTES = 16 * 1024
 
 Read = Callable[[Sequence[Dim]], Register]
 Write = Callable[[Sequence[Dim], Register], None]
@@ -71,9 +71,11 @@ class _Convolution:
         overhang = [dims.ceildiv(n, r) * r - n for n, r in zip(self.space, reaches, strict=True)]
         self.source = padded_input(frame.algorithm, op, product.node.inputs[0], overhang)
 
-        self.tiling = product.default_tiling(self.tiles)
-        most = winograd_block(frame.target, self.tiling, self.points, self.channels, weights.shape[0])
+        self.tiling = product.tiling(self.tiles)
+        most = winograd_block(frame.target, frame.knobs, self.tiling, self.points, self.channels, weights.shape[0])
         self.block_tiles = min(most, dims.bounds(self.tiles)[1])
+        self.weight_lead = frame.knobs.pick("prefetch_weights_kib", 16, (0, 4, 64)) * KIB // 4
+        self.tile_lead = frame.knobs.pick("prefetch_tiles", 2, (0, 1, 4))
         self.input_plane = self.block_tiles * self.channels + _SPARE
         self.sum_plane = self.block_tiles * self.tiling.width + _SPARE
         self.inputs = frame.scratch("float32", self.points * self.input_plane)
@@ -119,7 +121,7 @@ class _Convolution:
             self.vectors.sweep(self.channels, [self.frame.lanes], transform)
 
     def prefetching(self, corner: list[Dim]) -> AbstractContextManager[None]:
-        return self.vectors.prefetching(corner[-1], 2 * self.outputs[-1] * self.op.dilations[-1])
+        return self.vectors.prefetching(corner[-1], self.tile_lead * self.outputs[-1] * self.op.dilations[-1])
 
     def multiply(self, count: Dim, panel: Dim) -> None:
         code, tiling = self.code, self.tiling
@@ -128,6 +130,7 @@ class _Convolution:
         with code.loop(self.points) as point, code.loop(rows.count) as tile:
             top, height = rows.tile(tile)
             origin = (panel * self.points + point) * size
+            ahead = Prefetch(origin + max(size, self.weight_lead), tile, rows.count)
 
             def left(row: int, outer: Sequence[Dim], channel: Dim) -> Register:
                 return self.vectors.load(self.inputs, point * self.input_plane + (top + row) * self.channels + channel)
@@ -140,7 +143,7 @@ class _Convolution:
                     panel=Place(self.weights, origin),
                     result=Place(self.sums, point * self.sum_plane + top * tiling.width),
                     stride=tiling.width,
-                    prefetch=Prefetch(origin + max(size, _PREFETCH_BYTES // 4), tile, rows.count),
+                    prefetch=ahead if self.weight_lead else None,
                 ),
             )
 

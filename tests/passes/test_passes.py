@@ -24,6 +24,9 @@ PASSES = {step.name: step for step in pipeline.PORTABLE + pipeline.TO_KERNELS}
 
 
 class FixedLayouts:
+    def choosing(self, choice):
+        return self
+
     def panel_width(self, rows, columns, depth, dtype):
         return 4
 
