@@ -54,6 +54,19 @@ def compile_c(source: str, target: Target) -> bytes:
     return cache.cached("object", key, lambda: _compile_hosted(source, target.zig_triple))
 
 
+def link_executable(source: str, target: Target) -> bytes:
+    """A program for the baseline of the target's architecture, which can load the target's libraries."""
+
+    def build() -> bytes:
+        with _workspace() as folder:
+            (folder / "main.c").write_text(source, encoding="utf-8")
+            flags = *_driver_flags(target.zig_triple), *_FLAGS, "-O2", "-s"
+            _zig(folder, "cc", *flags, "main.c", "-ldl", "-lm", "-lpthread", "-o", "main")
+            return (folder / "main").read_bytes()
+
+    return cache.cached("executable", repr((_toolchain_id(), target.zig_triple, source)), build)
+
+
 def _link_against_glibc(inputs: list[str], triple: str, folder: Path) -> None:
     libraries = _unpack(_system_libraries(triple, _C_LIBRARIES), folder)
     (folder / "inputs").write_text("\n".join([*inputs, "--as-needed", *libraries]))

@@ -45,6 +45,7 @@ def _x86(name: str, features: tuple[str, ...], vector_bytes: int, registers: int
 _V2 = ("sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_LINUX_FLAGS = {"sse4_2": "sse4.2", "bmi1": "bmi", "abm": "lzcnt"}
 
 TARGETS: dict[str, Target] = {
     target.name: target
@@ -89,6 +90,15 @@ def _native() -> Target:
     else:
         best = Target(arch, arch, codegen.llvm_get_system_triple(), f"{arch}-linux-gnu", "generic", (), 16, 16, False)
     return replace(best, l2_bytes=_cache_bytes(2) or best.l2_bytes)
+
+
+def of_machine(machine: str, cpuinfo: str) -> Target:
+    """The best level for a Linux machine, from what `uname -m` and /proc/cpuinfo say on it."""
+    flags = {_LINUX_FLAGS.get(flag, flag) for flag in cpuinfo.split()}
+    levels = [target for target in TARGETS.values() if target.arch == machine and flags.issuperset(target.features)]
+    if not levels:
+        raise TargetError(f"no target fits a {machine!r} machine. The targets are: {', '.join(TARGETS)}.")
+    return levels[-1]
 
 
 def _cache_bytes(level: int) -> int | None:

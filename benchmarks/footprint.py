@@ -70,7 +70,9 @@ def batching() -> None:
 
 
 def overhead() -> None:
-    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]> tiny (float[8] x) => (float[8] y) { y = Relu(x) }')
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> tiny (float[8] x) => (float[8] y) { y = Relu(x) }'
+    )
     engine = engines.tenon_engine(tenon.compile(model), {"x": np.ones(8, np.float32)}, threads=1)
     seconds = statistics.median(compare.time_interleaved({"tiny": engine}, rounds=5)["tiny"])
     report.line(f"A call of a one-op model from Python takes {1e6 * seconds:.1f} us")

@@ -31,6 +31,7 @@ __all__ = [
     "opt",
     "optimize",
     "profile",
+    "tune",
     "verify",
     "view",
 ]
@@ -48,6 +49,7 @@ _HOMES = {
     "Session": "tenon.runtime.session",
     "opt": "tenon.tools.opt",
     "profile": "tenon.tools.profile",
+    "tune": "tenon.tools.tune",
     "verify": "tenon.tools.verify",
     "view": "tenon.tools.view",
 }
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
     from tenon.runtime.session import Session
     from tenon.tools.opt import opt
     from tenon.tools.profile import profile
+    from tenon.tools.tune import tune
     from tenon.tools.verify import verify
     from tenon.tools.view import view
 else:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tenon import tuned
+from tenon.autotune import records
 from tenon.backends import cpu, host, targets
 from tenon.errors import ArtifactError, ModelError, UnsupportedError
 from tenon.frontend.importer import Importer
@@ -84,19 +86,22 @@ def compile(
     optimizers: Mapping[str, bool] | None = None,
     precision: str = "fp32",
     *,
+    tuning: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
     dump: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Module:
     """Compiles a model, given as `import_model` takes it or as a graph.
 
-    `dump` is a folder for the IR after each pass, the host program and each kernel's assembly.
+    `tuning` is a file of records from `tune`. `dump` is a folder for the IR after each pass, the host program and
+    each kernel's assembly.
     """
     if precision not in PRECISIONS:
         raise UnsupportedError(f"the precision {precision!r} is not available. Choose from: {', '.join(PRECISIONS)}.")
     machine = targets.resolve(target)
     options = pass_options(machine, optimizers)
     folder = _Dump(dump)
+    recorded = None if tuning is None else records.read(tuning)
 
     stage = Tracker(progress, "import")
     graph = import_model(model, shapes, constants, outputs=outputs)
@@ -108,7 +113,14 @@ def compile(
             progress(Stage(report.name, str(report), seconds=report.seconds))
         folder.write_graph(report.name, graph)
 
-    run_passes(graph, [*pipeline.PORTABLE, *pipeline.TO_KERNELS, *pipeline.TO_EXEC], options, after_pass)
+    if recorded is not None:
+        options = pass_options(
+            machine, {**tuned.recorded_switches(graph, recorded, machine.name), **(optimizers or {})}
+        )
+    run_passes(graph, pipeline.PORTABLE, options, after_pass)
+    if recorded is not None:
+        tuned.apply_records(graph, options, recorded, machine.name, progress)
+    run_passes(graph, [*pipeline.TO_KERNELS, *pipeline.TO_EXEC], options, after_pass)
     return generate_code(graph, machine, dump, progress)
 
 

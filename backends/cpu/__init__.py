@@ -3,4 +3,7 @@
 from tenon.backends.cpu.build import compile_kernels, listing
 from tenon.backends.cpu.layouts import Layouts
 
-__all__ = ["Layouts", "compile_kernels", "listing"]
+SCHEDULES_VERSION = 1
+"""Raised when a parameter changes its meaning, so that records of the old one are set aside."""
+
+__all__ = ["SCHEDULES_VERSION", "Layouts", "compile_kernels", "listing"]

@@ -7,6 +7,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 
 import tenon
@@ -59,7 +60,11 @@ def _execute(argv: Sequence[str] | None) -> None:
         command.configure(subparser)
     args = parser.parse_args(argv)
     try:
-        with _logging_shown() if getattr(args, "verbose", False) else contextlib.nullcontext():
+        with (
+            warnings.catch_warnings(),
+            _logging_shown() if getattr(args, "verbose", False) else contextlib.nullcontext(),
+        ):
+            warnings.showwarning = _warn
             args.execute(args)
     except argparse.ArgumentError as error:
         args.parser.error(printable(str(error)))
@@ -77,6 +82,10 @@ def _logging_shown() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def _warn(message: Warning | str, *place: object, **more: object) -> None:
+    print(f"tenon: warning: {printable(str(message), _MAX_ERROR_WIDTH)}", file=sys.stderr)
 
 
 def _fail(message: str) -> int:

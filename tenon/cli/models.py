@@ -27,7 +27,8 @@ def compile_arguments(args: argparse.Namespace) -> dict[str, Any]:
     if both := [name for name in args.enable if name in args.disable]:
         raise argparse.ArgumentError(None, f"{both[0]!r} is given to both --enable and --disable")
     switches = dict.fromkeys(args.disable, False) | dict.fromkeys(args.enable, True)
-    return import_arguments(args) | {"optimizers": switches or None}
+    tuning = {"tuning": args.tuning} if "tuning" in args else {}
+    return import_arguments(args) | {"optimizers": switches or None} | tuning
 
 
 def compile_model(args: argparse.Namespace, dump: Path | None = None) -> tenon.Module:
@@ -44,9 +45,10 @@ def refuse_compile_options(args: argparse.Namespace, shapes_size_inputs: bool = 
         "keep-output",
         "disable",
         "enable",
+        "tuning",
         *([] if shapes_size_inputs else ["shape"]),
     ):
-        if getattr(args, option.replace("-", "_")):
+        if getattr(args, option.replace("-", "_"), None):
             raise argparse.ArgumentError(None, f"--{option} is for compiling, and {args.model} is already compiled")
 
 

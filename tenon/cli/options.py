@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 
-def add_compile_options(parser: argparse.ArgumentParser, switches: bool = True) -> None:
+def add_compile_options(parser: argparse.ArgumentParser, switches: bool = True, tuning: bool = False) -> None:
     parser.add_argument(
         "--target", metavar="NAME", help="the CPU to compile for: see `tenon targets` (default: native)"
     )
@@ -20,6 +20,8 @@ def add_compile_options(parser: argparse.ArgumentParser, switches: bool = True) 
     if switches:
         parser.add_argument("--disable", metavar="NAME", action="append", default=[], help="switch an optimizer off")
         parser.add_argument("--enable", metavar="NAME", action="append", default=[], help="switch an optimizer on")
+    if tuning:
+        parser.add_argument("--tuning", metavar="FILE", type=Path, help="use these records of `tenon tune`")
     parser.add_argument("-v", "--verbose", action="store_true", help="log each pass's time and changes")
 
 

@@ -78,6 +78,7 @@ def profile(
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     constants: Mapping[str, Any] | None = None,
     optimizers: Mapping[str, bool] | None = None,
+    tuning: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
     threads: int | None = None,
     runs: int | None = None,
@@ -95,12 +96,14 @@ def profile(
         raise InputError(f"runs must be a whole number of at least 1, or None, not {runs!r}")
     if isinstance(model, tenon.Module) or is_compiled(model):
         given: dict[str, object] = {"target": target != "native", "constants": constants, "optimizers": optimizers}
-        given |= {"outputs": outputs, "ablate": ablate}
+        given |= {"tuning": tuning, "outputs": outputs, "ablate": ablate}
         if option := next((name for name, value in given.items() if value), None):
             raise InputError(f"the option {option!r} needs a model to compile, and this one is already compiled")
         module = model if isinstance(model, tenon.Module) else tenon.load(model)
     else:
-        module = tenon.compile(model, target, shapes, constants, optimizers, outputs=outputs, progress=progress)
+        module = tenon.compile(
+            model, target, shapes, constants, optimizers, tuning=tuning, outputs=outputs, progress=progress
+        )
 
     costs, recorder = Costs(module), Recorder(module, threads)
     sizes = {name: tuple(shape) for name, shape in (shapes or {}).items() if name not in (constants or {})}
@@ -114,7 +117,7 @@ def profile(
     if ablate:
 
         def build(switches: Mapping[str, bool]) -> tenon.Module:
-            return tenon.compile(model, target, shapes, constants, switches, outputs=outputs)
+            return tenon.compile(model, target, shapes, constants, switches, tuning=tuning, outputs=outputs)
 
         ablation = ablate_optimizers(module, build, optimizers or {}, feeds, threads, runs, progress)
     if trace is not None:

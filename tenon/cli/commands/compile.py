@@ -10,7 +10,7 @@ from tenon.errors import ModelError
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="an ONNX file")
     parser.add_argument("-o", "--output", metavar="OUT.tenon", type=Path, help="default: the model's name, here")
-    options.add_compile_options(parser)
+    options.add_compile_options(parser, tuning=True)
     parser.add_argument("--dump", metavar="DIR", type=Path, help="write the IR after each pass, and the code, here")
 
 
@@ -18,7 +18,7 @@ def execute(args: argparse.Namespace) -> None:
     if args.model.suffix == ".tenon":
         raise ModelError(f"{args.model} is already compiled: give an ONNX model")
     output = args.output or Path(f"{args.model.stem}.tenon")
-    files.check_writable(output, [args.model])
+    files.check_writable(output, [args.model, *filter(None, [args.tuning])])
     if args.dump:
         files.make_writable_folder(args.dump)
     module = models.compile_model(args, args.dump)

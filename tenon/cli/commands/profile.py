@@ -17,7 +17,7 @@ _NAMES_SHOWN, _LONGEST_NAME = 3, 60
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="a .tenon file, or an ONNX file to compile first")
-    options.add_compile_options(parser)
+    options.add_compile_options(parser, tuning=True)
     options.add_input_options(parser)
     options.add_threads_option(parser)
     parser.add_argument("--runs", metavar="N", type=options.positive, help="timed runs (default: a second's worth)")

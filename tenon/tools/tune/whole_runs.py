@@ -1,0 +1,58 @@
+"""Comparisons of whole models, on whichever station still answers."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tenon.autotune.machines import Lost
+from tenon.autotune.measure import Plan, Timing
+from tenon.autotune.programs import Compiled, Failure, Feeds
+from tenon.autotune.station import Station
+
+TOLERANCE = 1e-3
+_LONGEST_RUN = 600.0
+_LIMIT_IN_RUNS = 100
+
+
+@dataclass
+class WholeRuns:
+    stations: list[Station]
+    threads: int
+    latency: float | None = None
+    """The slowest size's, once it is known."""
+    _sent: dict[tuple[Station, str], Compiled] = field(default_factory=dict)
+
+    def compare(
+        self, models: Mapping[str, Compiled], feeds: Feeds, least: int, seconds: float
+    ) -> list[Timing] | Failure:
+        limit = _LONGEST_RUN if self.latency is None else 30 + seconds + _LIMIT_IN_RUNS * self.latency
+        plan = Plan(self.threads, least, 300, seconds, limit, logs_launches=True)
+        while True:
+            station = self.stations[0]
+            try:
+                for name, compiled in models.items():
+                    if self._sent.get((station, name)) is not compiled:
+                        station.add(name, compiled)
+                        self._sent[station, name] = compiled
+                return station.compare(list(models), feeds, plan)
+            except Lost as error:
+                self.stations.remove(station)
+                if not self.stations:
+                    raise
+                warnings.warn(f"{error}; the others go on", stacklevel=2)
+
+    def beside(
+        self, default: Compiled, other: Compiled, feeds: list[Feeds], seconds: float
+    ) -> list[list[Timing]] | Failure:
+        """Both models' timings at each size, if their outputs agree."""
+        found = []
+        for each in feeds:
+            timings = self.compare({"default": default, "other": other}, each, 5, seconds / len(feeds))
+            if isinstance(timings, Failure):
+                return timings
+            if timings[1].difference > TOLERANCE:
+                return Failure(f"its outputs differ from the defaults' by {timings[1].difference:.1e} of the largest")
+            found.append(timings)
+        return found
