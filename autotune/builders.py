@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import multiprocessing
 import os
 import queue
@@ -24,9 +25,10 @@ _MOST_BUILDERS = 16
 
 
 class Builders:
-    def __init__(self, folder: Path, seconds: float) -> None:
+    def __init__(self, folder: Path, seconds: float, module: str) -> None:
+        """The processes start at once, and import `module`, which takes them seconds."""
         self.count = min(len(os.sched_getaffinity(0)), _MOST_BUILDERS)
-        self._all = [_Builder(folder, seconds) for _ in range(self.count)]
+        self._all = [_Builder(folder, seconds, module) for _ in range(self.count)]
         self._idle: queue.SimpleQueue[_Builder] = queue.SimpleQueue()
         for builder in self._all:
             self._idle.put(builder)
@@ -49,9 +51,10 @@ class Builders:
 
 
 class _Builder:
-    def __init__(self, folder: Path, seconds: float) -> None:
-        self._folder, self._seconds, self.is_closed = folder, seconds, False
+    def __init__(self, folder: Path, seconds: float, module: str) -> None:
+        self._folder, self._seconds, self._module, self.is_closed = folder, seconds, module, False
         self._process: subprocess.Popen[bytes] | None = None
+        self._start()
 
     def build(self, recipe: Recipe) -> Program | Failure:
         try:
@@ -65,7 +68,7 @@ class _Builder:
                     return Failure(f"its build hung for {seconds:g} s")
                 answer = self._pipe.recv()
             return answer
-        except (EOFError, OSError, AttributeError):
+        except (EOFError, OSError):
             self.stop()
             return Failure("its build crashed")
 
@@ -74,7 +77,7 @@ class _Builder:
         with theirs:
             # Not through multiprocessing, which would run the user's script again.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(self._folder)],
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(self._folder), self._module],
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "TMPDIR": str(self._folder)},
                 stdin=subprocess.DEVNULL,
@@ -90,8 +93,9 @@ class _Builder:
             process.wait()
 
 
-def _serve(pipe: Connection, folder: Path) -> None:
+def _serve(pipe: Connection, folder: Path, module: str) -> None:
     threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
+    importlib.import_module(module)
     while True:
         recipe = pipe.recv()
         pipe.send(None)
@@ -108,4 +112,4 @@ def _end_with_parent(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])), Path(sys.argv[2]))
+    _serve(Connection(int(sys.argv[1])), Path(sys.argv[2]), sys.argv[3])

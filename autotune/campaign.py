@@ -101,7 +101,10 @@ class Campaign:
             for task in tasks:
                 task.is_busy = True
         try:
-            self._open(station, unopened) if unopened else self._try_all(station, candidates)
+            if unopened:
+                self._open(station, unopened)
+            else:
+                self._try_all(station, candidates)
         finally:
             with self._lock:
                 for candidate in candidates:  # Those that are left were never measured.

@@ -24,7 +24,7 @@ _CONNECT_SECONDS, _START_SECONDS, _CALL_SECONDS = 5, 120, 900
 
 
 @contextmanager
-def stations(address: str, target: Target) -> Iterator[list[Station]]:
+def stations(address: str, target: Target, recipes: str) -> Iterator[list[Station]]:
     """Uses the caller's own connection to Ray, if there is one."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
@@ -37,7 +37,7 @@ def stations(address: str, target: Target) -> Iterator[list[Station]]:
     nodes: list[_Node] = []
     try:
         nodes += [_Node(ray, node) for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        yield _suitable(nodes, target)
+        yield _suitable(nodes, target, recipes)
     finally:
         for node in nodes:
             node.close()
@@ -58,9 +58,9 @@ def _connect(ray: Any, address: str) -> None:
         raise TargetError(f"cannot connect to Ray at {address}: {error}") from None
 
 
-def _suitable(nodes: list[_Node], target: Target) -> list[Station]:
+def _suitable(nodes: list[_Node], target: Target, recipes: str) -> list[Station]:
     ready, reasons = list[Station](), []
-    for node, opening in [(node, node.start("open", target, tenon.__version__)) for node in nodes]:
+    for node, opening in [(node, node.start("open", target, recipes, tenon.__version__)) for node in nodes]:
         try:
             node.capacity = node.finish(opening, _START_SECONDS)
             ready.append(node)
@@ -76,14 +76,14 @@ def _suitable(nodes: list[_Node], target: Target) -> list[Station]:
 class _Worker:
     """The actor. Ray runs its calls one at a time."""
 
-    def open(self, target: Target, version: str) -> int:
+    def open(self, target: Target, recipes: str, version: str) -> int:
         if version != tenon.__version__:
             raise Lost(f"it has Tenon {tenon.__version__}, not {version}")
         # A more capable CPU could run the code, but would teach nothing about the target's.
         own = targets.resolve("native")
         if own.name != target.name:
             raise Lost(f"its CPU is {own.name}, not {target.name}")
-        self._station = OwnStation(Machine(), target)
+        self._station = OwnStation(Machine(), target, recipes)
         return self._station.capacity
 
     def call(self, method: str, *arguments: Any) -> Any:

@@ -6,7 +6,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenon.autotune.cost_model import Changes, CostModel, expected_gain
 from tenon.autotune.records import Trial
@@ -77,7 +77,8 @@ class Search:
             is_apart = all(candidate.changes.keys().isdisjoint(other.changes) for other in best)
             if is_new and is_apart and candidate.promise > _LEAST_GAIN and len(best) < count:
                 best.append(candidate)
-        return best
+        # Only one of a task's candidates can win against the incumbent that they share.
+        return [replace(candidate, promise=candidate.promise / (1 + n)) for n, candidate in enumerate(best)]
 
     def _around(self, task: Task, size: Size) -> Iterator[Candidate]:
         knobs = {k.name: k for k in (size.knobs or {}).values() if self._threads > 1 or not k.splits_work}

@@ -40,8 +40,9 @@ class Station(Protocol):
 class OwnStation:
     """Builds on this machine, and measures on `machine`, which it closes with itself."""
 
-    def __init__(self, machine: Machine, target: Target) -> None:
-        self._machine, self._builders = machine, Builders(machine.folder, BUILD_SECONDS)
+    def __init__(self, machine: Machine, target: Target, recipes: str) -> None:
+        """`recipes` names the module that defines them."""
+        self._machine, self._builders = machine, Builders(machine.folder, BUILD_SECONDS, recipes)
         self.name, self.capacity = machine.name, self._builders.count
         source = Path(__file__).with_name("runner.c").read_text(encoding="utf-8")
         self._runner = store(machine.folder, [link.link_executable(source, target)])

@@ -18,7 +18,7 @@ from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.rows import RowReductions
 from tenon.backends.cpu.tiles import Place, Rows
-from tenon.backends.cpu.tiling import typical
+from tenon.backends.cpu.tiling import lead, typical
 from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices
 from tenon.ir import dims
@@ -54,7 +54,7 @@ class _Attention:
         # One spare line keeps the rows of a block from sharing a cache set.
         self.stride = self.panels[self.scores] * self.tilings[self.scores].width + LINE_BYTES // 4
         self.block = frame.scratch(self.scores.computed, self.block_rows * self.stride)
-        self.prefetches = frame.knobs.pick("prefetch_batch", 1, (0,))
+        self.prefetches = lead(frame.knobs, "batch", 1, ())
         self.reductions = RowReductions(frame, self.scores.shape)
 
     def write(self) -> None:

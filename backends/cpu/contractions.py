@@ -19,7 +19,7 @@ from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.rows import is_costly
 from tenon.backends.cpu.tiles import Place, Prefetch, Rows
-from tenon.backends.cpu.tiling import Tiling, cache_share, typical
+from tenon.backends.cpu.tiling import Tiling, cached_count, lead, typical
 from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim
@@ -55,7 +55,7 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     # A block of strips stays in the second cache while the rows pass by.
     strip_count, panel_size = dims.ceildiv(product.columns, strip.width), product.depth * tiling.width
     strip_size, strip_bytes = group * panel_size, typical(product.depth) * strip.width * itemsize
-    per_block = max(cache_share(knobs, "block", frame.target.l2_bytes // 4) // strip_bytes, 1)
+    per_block = cached_count(knobs, "block", frame.target.l2_bytes // 4, strip_bytes, 1, strip_count)
     blocks = dims.ceildiv(strip_count, per_block)
     if isinstance(blocks, int):
         per_block = typical(dims.ceildiv(strip_count, blocks))
@@ -67,8 +67,8 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     per_band = code.let(dims.ceildiv(tiles, bands))
 
     strips_outside = per_block > 1 and knobs.pick("strips_outside", 0, (1,), lambda on: 1 + on / 20)
-    fetches_weights = product.packed is not None and knobs.pick("prefetch_weights", 1, (0,))
-    left_lead, result_lead = (tiling.rows * knobs.pick(f"prefetch_{x}", 1, (0, 2, 4)) for x in ("left", "result"))
+    fetches_weights = product.packed is not None and lead(knobs, "weights", 1, ())
+    left_lead, result_lead = (tiling.rows * lead(knobs, name, 1, (2, 4)) for name in ("left", "result"))
 
     visits = product.size(batch_axes) * bands * blocks
     start, end = frame.share(visits * per_band)
@@ -132,7 +132,7 @@ def _count_bands(product: Product, tiling: Tiling, tiles: Dim) -> Dim:
     knobs, l2_bytes, itemsize = product.frame.knobs, product.frame.target.l2_bytes, product.dtype.itemsize
     # Each band reads all the weights again. That costs nothing while they stay in the last cache.
     weights_stay = product.packed and typical(product.depth * product.columns) * itemsize <= _L2S_IN_L3 * l2_bytes
-    band_bytes = cache_share(knobs, "band", l2_bytes // 2 if weights_stay else 4 * l2_bytes)
-    fitting = max(band_bytes // (tiling.rows * typical(product.depth_shape[-1]) * itemsize), _LEAST_BAND_TILES)
+    band_bytes, depth = l2_bytes // 2 if weights_stay else 4 * l2_bytes, typical(product.depth_shape[-1])
+    fitting = cached_count(knobs, "band", band_bytes, tiling.rows * depth * itemsize, _LEAST_BAND_TILES, tiles)
     fewest = knobs.pick("row_split", 1, (2, 4, 8), splits_work=True)
     return product.code.let(dims.maximum(dims.ceildiv(tiles, fitting), fewest))

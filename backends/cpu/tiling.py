@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tenon.backends.targets import KIB, Target
@@ -15,6 +17,7 @@ _MAX_ROWS, _MAX_VECTORS = 12, 4
 _L1_WAYS, _L1_WAY_BYTES = 8, 4096
 _FMA_UNITS, _FMA_LATENCY, _LOAD_UNITS = 2, 4, 2
 _L2_BYTES_PER_CYCLE = 20
+_LOAD_CYCLES = 0.03
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Tilings:
 
         most = min(-(-self.columns // self.lanes), self.target.registers // 4)
         widths = [vectors * self.lanes for vectors in range(1, most + 1)]
-        default = min(widths[:_MAX_VECTORS], key=lambda width: (round(cost(width)), abs(width // self.lanes - 2)))
+        default = min(widths[:_MAX_VECTORS], key=lambda width: cost(width) * (1 + abs(width // self.lanes - 2) / 100))
         return knobs.pick(name, default, widths, cost)
 
     def tiling(self, knobs: Knobs, width: int, prefix: str = "") -> Tiling:
@@ -79,7 +82,7 @@ class Tilings:
         default = self._default_rows(vectors)
         others = [n for n in heights if -(-self.rows // n) != -(-self.rows // default)]
         rows = knobs.pick(f"{prefix}rows", default, others, lambda rows: self._cycles(rows, vectors))
-        unroll = knobs.pick(f"{prefix}unroll", 4 if rows * vectors <= 16 else 2, (1, 2, 4, 8))
+        unroll = knobs.pick(f"{prefix}unroll", 4 if rows * vectors <= 16 else 2, (1, 2, 4, 8), lambda n: 1 + 0.04 / n)
         return Tiling(rows, vectors, self.lanes, unroll)
 
     def _fitting_rows(self, vectors: int) -> int:
@@ -99,18 +102,42 @@ class Tilings:
             (height + vectors) / _LOAD_UNITS,
             vectors * self.target.vector_bytes / _L2_BYTES_PER_CYCLE,
         )
-        return tiles * panels * step
+        # Even while they keep up, loads and the start of each tile take a little from the arithmetic.
+        return tiles * panels * (step + (height + vectors) * _LOAD_CYCLES)
 
 
-def cache_share(knobs: Knobs, name: str, default_bytes: int) -> int:
-    """The bytes of a cache that a block may fill: the default, or a few times more or less."""
-    default = default_bytes // KIB
-    return KIB * knobs.pick(f"{name}_kib", default, [max(default * n // 8, 1) for n in (1, 2, 4, 16, 32)])
+def cached_count(knobs: Knobs, name: str, default_bytes: int, item_bytes: int, least: int, most: Dim) -> int:
+    """How many items make a block that stays in a cache. The parameter is the block's size in KiB."""
+    default = max(default_bytes // KIB, 1)
+
+    def count(kib: int) -> int:
+        return max(min(kib * KIB // max(item_bytes, 1), dims.bounds(most)[1]), least)
+
+    def blocks(kib: int) -> int:
+        return -(-most // count(kib)) if isinstance(most, int) else count(kib)
+
+    # Of the sizes that cut the items alike, the nearest to the default is the choice.
+    distinct = {blocks(kib): kib for kib in (max(default * n // 8, 1) for n in (1, 64, 2, 32, 4, 16, 8))}
+    return count(knobs.pick(f"{name}_kib", default, distinct.values(), _near(default)))
 
 
-def winograd_block(target: Target, knobs: Knobs, tiling: Tiling, points: int, channels: int, columns: int) -> int:
+def lead(knobs: Knobs, name: str, default: int, others: Iterable[int]) -> int:
+    """How far ahead to prefetch. With 0 nothing is prefetched, which is seldom faster."""
+    return knobs.pick(f"prefetch_{name}", default, (0, *others), lambda distance: 1.0 if distance else 1.03)
+
+
+def _near(default: int) -> Callable[[int], float]:
+    return lambda value: 1 + math.log2(value / default) ** 2 / 200
+
+
+def winograd_block(target: Target, knobs: Knobs, tiling: Tiling, problem: Problem, points: int) -> int:
     """The most tiles to transform at a time: enough to reuse the weights, few enough to stay in the second cache."""
+    tiles, channels, columns = problem.rows, typical(problem.depth), typical(problem.columns)
     fitting = target.l2_bytes // 2 // (4 * points * (channels + tiling.width)) // tiling.rows
     weights_fit = 4 * points * channels * columns <= target.l2_bytes // 2
     default = min(max(fitting, 1), 3) if weights_fit else min(max(fitting, 5), 8)
-    return tiling.rows * knobs.pick("block_tiles", default, (1, 2, 3, 4, 6, 8, 12, 18))
+    # A block larger than all the tiles is no other choice.
+    most = -(-dims.bounds(tiles)[1] // tiling.rows)
+    default = min(default, most)
+    choices = {min(n, most) for n in (1, 2, 3, 4, 6, 8, 12, 18)}
+    return min(tiling.rows * knobs.pick("block_tiles", default, choices, _near(default)), dims.bounds(tiles)[1])

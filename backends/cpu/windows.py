@@ -17,7 +17,7 @@ from contextlib import ExitStack
 
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.reductions import Reduction
-from tenon.backends.cpu.tiling import cache_share, typical
+from tenon.backends.cpu.tiling import cached_count, lead, typical
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Window
 from tenon.ir import dims, nn
@@ -63,7 +63,7 @@ class _Strips:
         strips = dims.ceildiv(self.shape[-2], self.length)
         # Going down a band of strips keeps the lines that windows share in the cache.
         strip_bytes = typical(dims.product(self.window.size[:-1]) * self.shape[-1]) * self.length * op.strides[-1] * 4
-        per_band = max(cache_share(self.frame.knobs, "band", self.frame.target.l2_bytes // 4) // strip_bytes, 1)
+        per_band = cached_count(self.frame.knobs, "band", self.frame.target.l2_bytes // 4, strip_bytes, 1, strips)
         bands = dims.ceildiv(strips, per_band)
         start, end = self.frame.share(pieces := dims.product(lines) * bands)
         with code.loop(end, start, limit=pieces) as piece, ExitStack() as loops:
@@ -85,8 +85,8 @@ class _Strips:
                     value = self.vectors.load_whole(self.totals, n * self.frame.lanes, self.width)
                     self.frame.finish(self.window.node, self.stage, [*line, first + n, channel], value)
 
-            lead = self.frame.knobs.pick("prefetch_lines", 1, (0, 2))
-            with self.vectors.prefetching(line[-1] if line[1:] else strip, lead):
+            ahead = lead(self.frame.knobs, "lines", 1, (2,))
+            with self.vectors.prefetching(line[-1] if line[1:] else strip, ahead):
                 self.vectors.sweep(self.shape[-1], [self.frame.lanes], channels)
 
     @property

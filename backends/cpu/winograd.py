@@ -25,7 +25,7 @@ from tenon.backends.cpu.code import Code, Register
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.tiles import Place, Prefetch, RegisterTile, Rows
-from tenon.backends.cpu.tiling import winograd_block
+from tenon.backends.cpu.tiling import Problem, lead, winograd_block
 from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.rules import padded_input
@@ -72,10 +72,10 @@ class _Convolution:
         self.source = padded_input(frame.algorithm, op, product.node.inputs[0], overhang)
 
         self.tiling = product.tiling(self.tiles)
-        most = winograd_block(frame.target, frame.knobs, self.tiling, self.points, self.channels, weights.shape[0])
-        self.block_tiles = min(most, dims.bounds(self.tiles)[1])
-        self.weight_lead = frame.knobs.pick("prefetch_weights_kib", 16, (0, 4, 64)) * KIB // 4
-        self.tile_lead = frame.knobs.pick("prefetch_tiles", 2, (0, 1, 4))
+        problem = Problem(self.tiles, weights.shape[0], self.channels, product.dtype)
+        self.block_tiles = winograd_block(frame.target, frame.knobs, self.tiling, problem, self.points)
+        self.weight_lead = lead(frame.knobs, "weights_kib", 16, (4, 64)) * KIB // 4
+        self.tile_lead = lead(frame.knobs, "tiles", 2, (1, 4))
         self.input_plane = self.block_tiles * self.channels + _SPARE
         self.sum_plane = self.block_tiles * self.tiling.width + _SPARE
         self.inputs = frame.scratch("float32", self.points * self.input_plane)

@@ -1,0 +1,77 @@
+"""What tuning gains on each model, measured afresh beside the defaults; and how it recovers from a poor start."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import compare
+import engines
+import reference_models
+import tenon
+from model_inputs import Arrays
+from tenon.autotune.records import Records
+from tenon.cli import report
+from tenon.tools.tune.job import Job
+from tenon.tools.tune.tuner import open_stations
+from tenon.tools.tune.whole_runs import WholeRuns
+
+_ROUNDS = 10
+_POOR = {"winograd": 0, "rows": 2, "unroll": 1, "prefetch_weights": 0, "prefetch_left": 0, "prefetch_result": 0}
+
+
+def _cases(name: str) -> dict[str, Arrays]:
+    return {label: make() for label, make in reference_models.MODELS[name].cases.items()}
+
+
+def _over_default(name: str, records: Path, feeds: Arrays) -> float:
+    """The tuned module's time over the default one's: the median over rounds of the ratio of their best calls."""
+    path = reference_models.fetch(name)
+    default, tuned = (engines.tenon_engine(tenon.compile(path, tuning=each), feeds, 1) for each in (None, records))
+    model = reference_models.MODELS[name]
+    if model.difference(tuned.outputs(), default.outputs()) > model.tolerance:
+        raise SystemExit(f"tuned, {name} gives other outputs")
+    rounds = [compare.time_interleaved({"default": default, "tuned": tuned}, rounds=1) for _ in range(_ROUNDS)]
+    return statistics.median(min(times["tuned"]) / min(times["default"]) for times in rounds)
+
+
+def gain(name: str, budget: float, folder: Path) -> None:
+    cases, records, began = _cases(name), folder / f"{name}.jsonl", time.monotonic()
+    sizes = [{key: array.shape for key, array in feeds.items()} for feeds in cases.values()]
+    first = next(iter(cases.values()))
+    tuning = tenon.tune(reference_models.fetch(name), records, budget, sizes=sizes, inputs=first)
+    report.line(f"{name}: {tuning.trials} trials in {time.monotonic() - began:.0f} s; {tuning.verdict}")
+    for (label, feeds), before, after in zip(cases.items(), tuning.before, tuning.after, strict=True):
+        afresh = _over_default(name, records, feeds) if any(kernel.parameters for kernel in tuning.kernels) else 1
+        report.line(f"  {label}: {after / before - 1:+.1%} by the tuner's check, {afresh - 1:+.1%} measured afresh")
+
+
+def recovery(name: str, budget: float, folder: Path) -> None:
+    """The search alone. The last check is left out, since it would simply go back to the defaults."""
+    feeds, records, began = next(iter(_cases(name).values())), folder / f"{name}-poor.jsonl", time.monotonic()
+    graph = tenon.import_model(reference_models.fetch(name))
+    with open_stations("native", None, None) as (target, stations):
+        job = Job(graph, target, WholeRuns(stations, 1), records, Records(), began, budget)
+        job.profile({}, [{}], feeds)
+        job.start_from(_POOR | {"width": target.vector_bytes // 4})
+        start = folder / "start.jsonl"
+        start.write_bytes(records.read_bytes())
+        job.search(lambda tuning: None)
+    seconds = time.monotonic() - began
+    before, after = (_over_default(name, each, feeds) for each in (start, records))
+    report.line(
+        f"{name}, from poor parameters: {before:.2f} of the default time, {after:.2f} after {seconds:.0f} s"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", metavar="MODEL", nargs="*", default=list(compare.SUITES["reference"].least))
+    parser.add_argument("--budget", type=float, default=120)
+    parser.add_argument("--poor", action="store_true", help="start from poor parameters")
+    parser.add_argument("--keep", metavar="DIR", type=Path, help="write the records here")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for model in args.models:
+            (recovery if args.poor else gain)(model, args.budget, args.keep or Path(scratch))
