@@ -8,7 +8,7 @@ RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 INSTALL := $(RUN) -m pip install --disable-pip-version-check --editable
 
-.PHONY: demo test test-full operators lint bench
+.PHONY: demo test test-system test-full operators lint bench
 .NOTPARALLEL:
 
 demo: $(VENV)/.has-tenon
@@ -16,6 +16,9 @@ demo: $(VENV)/.has-tenon
 
 test: $(VENV)/.has-test
 	$(PYTEST) $(ARGS)
+
+test-system: $(VENV)/.has-test
+	$(PYTEST) -m "system and not full" $(ARGS)
 
 test-full: $(VENV)/.has-test $(VENV)/.has-bench
 	$(PYTEST) -m "full or not full" $(ARGS)

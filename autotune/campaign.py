@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from tenon.autotune.builders import Recipe
 from tenon.autotune.machines import Lost
 from tenon.autotune.matching import layout_of
-from tenon.autotune.measure import Plan, Timing
+from tenon.autotune.measure import Plan, Timing, cautious_ratio
 from tenon.autotune.programs import Failure, Program
 from tenon.autotune.records import Best, Record, Trial
 from tenon.autotune.search import Candidate, Search, as_key, parameters_of
@@ -202,7 +202,7 @@ class Campaign:
     def _adopt(self, candidate: Candidate, knobs: Sequence[Knob], timings: list[list[Timing]]) -> None:
         """Size by size if the layout stays, and otherwise for all sizes or none."""
         task, parameters = candidate.task, parameters_of(knobs)
-        ratios = [each[-1].over(each[-2]) for each in timings]
+        ratios = [cautious_ratio(each[-1].seconds, each[-2].seconds) for each in timings]
         wins = [ratio < _WIN for ratio in ratios]
         if layout_of(parameters) != layout_of(parameters_of((task.sizes[0].knobs or {}).values())):
             wins = [sum(s.weight * r for s, r in zip(task.sizes, ratios, strict=True)) < _WIN * _weight(task)] * len(

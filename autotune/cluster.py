@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import logging
 import os
 import socket
@@ -10,7 +11,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import tenon
 from tenon.autotune.builders import Recipe
 from tenon.autotune.machines import Lost, Machine
 from tenon.autotune.measure import Plan, Timing
@@ -45,6 +45,10 @@ def stations(address: str, target: Target, recipes: str) -> Iterator[list[Statio
             ray.shutdown()
 
 
+def _version() -> str:
+    return importlib.metadata.version("tenon-compiler")
+
+
 def _connect(ray: Any, address: str) -> None:
     try:
         if address != "auto":
@@ -60,7 +64,7 @@ def _connect(ray: Any, address: str) -> None:
 
 def _suitable(nodes: list[_Node], target: Target, recipes: str) -> list[Station]:
     ready, reasons = list[Station](), []
-    for node, opening in [(node, node.start("open", target, recipes, tenon.__version__)) for node in nodes]:
+    for node, opening in [(node, node.start("open", target, recipes, _version())) for node in nodes]:
         try:
             node.capacity = node.finish(opening, _START_SECONDS)
             ready.append(node)
@@ -77,8 +81,8 @@ class _Worker:
     """The actor. Ray runs its calls one at a time."""
 
     def open(self, target: Target, recipes: str, version: str) -> int:
-        if version != tenon.__version__:
-            raise Lost(f"it has Tenon {tenon.__version__}, not {version}")
+        if version != _version():
+            raise Lost(f"it has Tenon {_version()}, not {version}")
         # A more capable CPU could run the code, but would teach nothing about the target's.
         own = targets.resolve("native")
         if own.name != target.name:

@@ -17,11 +17,11 @@ Changes = Mapping[str, tuple[int, int]]
 # Standard deviations, as fractions of a kernel's time.
 _NOISE = 0.015
 _SHARED, _OWN, _SHARED_TREND, _OWN_TREND = 0.02, 0.015, 0.015, 0.015
-_ESTIMATE, _OWN_ESTIMATE = 0.3, 0.4
+_ESTIMATE, _OWN_ESTIMATE = 0.15, 0.25
 _DRASTIC = {"winograd": 4.0, "width": 2.0, "rows": 1.5, "strip": 2.0, "step": 2.0}
 _COST_OF_CHANGE = 0.01
 """The defaults are good, so most changes lose a little."""
-_LARGEST_SURPRISE = 0.3
+_DOUBT = 0.25
 _MOST_FEATURES = 3000
 
 
@@ -50,8 +50,9 @@ class CostModel:
         known, size = {self._slots[n]: value for n, value in features.items() if n in self._slots}, len(self._slots)
         slots, values = list(known), np.array(list(known.values()))
         spread = values @ self._covariance[slots, :size]
-        gain = spread / (values @ spread[slots] + _NOISE**2)
-        self._mean[:size] += gain * min(max(surprise, -_LARGEST_SURPRISE), _LARGEST_SURPRISE)
+        # A cliff, such as a spill, says little about the parameters' other values, so it counts as a noisy result.
+        gain = spread / (values @ spread[slots] + _NOISE**2 + (_DOUBT * surprise) ** 2)
+        self._mean[:size] += gain * surprise
         self._covariance[:size, :size] -= np.outer(gain, spread)
 
     def _add(self, name: Hashable) -> None:
@@ -76,7 +77,7 @@ def _features(family: str, kernel: Hashable, changes: Changes, estimate: float) 
         (kernel, _OWN, _OWN_TREND, _OWN_ESTIMATE),
     ):
         if estimate != 1:
-            features[scope, "estimate", *changes] = trust * math.log(estimate)
+            features[scope, "estimate"] = trust * math.log(estimate)
         for name, (old, new) in changes.items():
             scale = _DRASTIC.get(name, 1.0)
             features[scope, name, new], features[scope, name, old] = scale * size, -scale * size

@@ -15,6 +15,8 @@ from tenon.autotune.programs import Failure, Program
 
 _UNFIT, _CANNOT_START, _SIGNALLED = 3, (126, 127), 128
 _SPARE_SECONDS = 20
+_ERROR_PER_SPREAD = 1.86
+"""For normal noise, the standard error of a median over the median absolute deviation, for one sample."""
 # By tenon.h's codes, how many times the tolerance of fp32 the 16-bit floats get.
 _ROUGHNESS = {10: 30, 16: 200}
 
@@ -53,6 +55,19 @@ class Timing:
 
     def over(self, other: Timing) -> float:
         return paired_ratio(self.seconds, other.seconds)
+
+
+def pooled(timings: Sequence[Timing]) -> Timing:
+    """One model's timings from several processes."""
+    seconds, launches = [x for each in timings for x in each.seconds], [x for each in timings for x in each.launches]
+    return Timing(seconds, launches, max(each.difference for each in timings))
+
+
+def cautious_ratio(seconds: Sequence[float], others: Sequence[float]) -> float:
+    """The paired ratio, plus its standard error. A win that is within the noise does not count."""
+    ratio = paired_ratio(seconds, others)
+    spread = statistics.median(abs(a / max(b, 1e-9) - ratio) for a, b in zip(seconds, others, strict=True))
+    return ratio + _ERROR_PER_SPREAD * spread / math.sqrt(len(seconds))
 
 
 def paired_ratio(seconds: Sequence[float], others: Sequence[float]) -> float:

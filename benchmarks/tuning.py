@@ -60,9 +60,7 @@ def recovery(name: str, budget: float, folder: Path) -> None:
         job.search(lambda tuning: None)
     seconds = time.monotonic() - began
     before, after = (_over_default(name, each, feeds) for each in (start, records))
-    report.line(
-        f"{name}, from poor parameters: {before:.2f} of the default time, {after:.2f} after {seconds:.0f} s"
-    )
+    report.line(f"{name}, from poor parameters: {before:.2f} of the default time, {after:.2f} after {seconds:.0f} s")
 
 
 if __name__ == "__main__":

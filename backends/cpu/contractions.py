@@ -9,6 +9,7 @@ for each batch, band of rows and block of strips:    shared among threads, tile 
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ _CHAINS, _WIDEST_STRIP = 4, 8
 """In vectors."""
 _L2S_IN_L3 = 6
 _LEAST_BAND_TILES = 8
+_MANY_ROWS = 1024
 
 
 def schedule(frame: Frame) -> Dim:
@@ -67,7 +69,7 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     per_band = code.let(dims.ceildiv(tiles, bands))
 
     strips_outside = per_block > 1 and knobs.pick("strips_outside", 0, (1,), lambda on: 1 + on / 20)
-    fetches_weights = product.packed is not None and lead(knobs, "weights", 1, ())
+    fetches_weights = product.packed is not None and lead(knobs, "weights", int(not _weights_stay_warm(product)), (1,))
     left_lead, result_lead = (tiling.rows * lead(knobs, name, 1, (2, 4)) for name in ("left", "result"))
 
     visits = product.size(batch_axes) * bands * blocks
@@ -125,6 +127,13 @@ def _panels_finished_together(product: Product, tiling: Tiling) -> int:
     is_chain = any(is_costly(node) for node in product.frame.algorithm.block.nodes)
     default = next((n for n in groups if is_chain and tiling.vectors < _CHAINS <= n * tiling.vectors), 1)
     return product.frame.knobs.pick("strip_panels", default, (1, *groups))
+
+
+def _weights_stay_warm(product: Product) -> bool:
+    """Whether one image or sequence reads the weights from the second cache so often that prefetching only costs."""
+    weight_bytes = typical(product.depth * product.columns) * product.dtype.itemsize
+    rows = math.prod(typical(product.shape[axis]) for axis in product.contraction.rows[1:])
+    return weight_bytes <= product.frame.target.l2_bytes * 3 // 4 and rows >= _MANY_ROWS
 
 
 def _count_bands(product: Product, tiling: Tiling, tiles: Dim) -> Dim:

@@ -69,9 +69,13 @@ class Tilings:
         def cost(width: int) -> float:
             return self._cycles(self._default_rows(width // self.lanes), width // self.lanes)
 
+        # Among tiles that the estimate cannot tell apart, these were measured to be the fastest.
+        usual = 3 if self.target.registers <= 16 else 2
         most = min(-(-self.columns // self.lanes), self.target.registers // 4)
         widths = [vectors * self.lanes for vectors in range(1, most + 1)]
-        default = min(widths[:_MAX_VECTORS], key=lambda width: cost(width) * (1 + abs(width // self.lanes - 2) / 100))
+        default = min(
+            widths[:_MAX_VECTORS], key=lambda width: cost(width) * (1 + abs(width // self.lanes - usual) / 100)
+        )
         return knobs.pick(name, default, widths, cost)
 
     def tiling(self, knobs: Knobs, width: int, prefix: str = "") -> Tiling:
@@ -122,8 +126,8 @@ def cached_count(knobs: Knobs, name: str, default_bytes: int, item_bytes: int, l
 
 
 def lead(knobs: Knobs, name: str, default: int, others: Iterable[int]) -> int:
-    """How far ahead to prefetch. With 0 nothing is prefetched, which is seldom faster."""
-    return knobs.pick(f"prefetch_{name}", default, (0, *others), lambda distance: 1.0 if distance else 1.03)
+    """How far ahead to prefetch. With 0 nothing is prefetched."""
+    return knobs.pick(f"prefetch_{name}", default, (0, *others), lambda distance: 1.0 if distance else 1.01)
 
 
 def _near(default: int) -> Callable[[int], float]:

@@ -53,7 +53,8 @@ class _Strips:
         self.taps = typical(window.size[-1])
         # The strip's totals and one line of weights share the registers.
         fitting = max(frame.target.registers - self.taps - 1, 4)
-        longest = frame.knobs.pick("strip", min(_LONGEST_STRIP, fitting), [n for n in _STRIPS if n <= fitting + 2])
+        choices = [n for n in _STRIPS if n <= fitting + 2]
+        longest = frame.knobs.pick("strip", min(_LONGEST_STRIP, fitting), choices, lambda n: 1 + 4 / n**2)
         outputs = self.shape[-2]
         self.length = -(-outputs // -(-outputs // longest)) if isinstance(outputs, int) else longest
         self.totals = self.code.allocate(compute_type(window.node.output.dtype).name, self.length * frame.lanes)

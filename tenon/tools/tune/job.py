@@ -14,7 +14,7 @@ from tenon import tuned
 from tenon.autotune import records
 from tenon.autotune.campaign import Campaign, Setting
 from tenon.autotune.matching import Matcher, layout_of
-from tenon.autotune.measure import Timing, paired_ratio
+from tenon.autotune.measure import Timing, cautious_ratio, paired_ratio
 from tenon.autotune.programs import Failure, Feeds
 from tenon.autotune.records import Record, Records, Switches, Trial
 from tenon.autotune.search import Search
@@ -27,13 +27,13 @@ from tenon.progress import Progress, Tracker
 from tenon.tools.inputs import Shape
 from tenon.tools.tune.report import KernelTuning, Tuning
 from tenon.tools.tune.sizes import make_feeds
-from tenon.tools.tune.subject import Build, Subject
+from tenon.tools.tune.subject import Build, SiteSeconds, Subject
 from tenon.tools.tune.whole_runs import WholeRuns
 
 _MOST_EVICTED = 64 << 20
 _GRAPH_CHOICES = ("winograd", "layout_optimizer", "fusion", "remapping", "memory_optimization")
 _GRAPH_WIN = 0.98
-_CHECK_SHARE, _LONGEST_CHECK = 0.04, 20.0
+_CHECK_SHARE, _LONGEST_CHECK = 0.05, 20.0
 _LEAST_SEARCH_SHARE = 0.25
 
 
@@ -135,7 +135,7 @@ class Job:
         earlier = [t for t in self._records.of(Trial) if (t.target, t.schedules, t.threads) == ours]
         campaign = Campaign(Search(self.tasks, setting.threads, earlier), setting, self._write)
         soonest = time.monotonic() + _LEAST_SEARCH_SHARE * self._budget
-        checks = 2 * max(self._check_seconds, 14 * sum(self._latency))
+        checks = 2 * max(self._check_seconds, 26 * sum(self._latency))
 
         def deadline() -> float:
             # The check compiles the model twice, with new code for each kernel that has won.
@@ -167,13 +167,12 @@ class Job:
                 verdict = f"the defaults stay, since with the tuned kernels {found.reason}"
                 break
             pairs = [(self._default.site_seconds(old), build.site_seconds(new)) for old, new in found]
-            for task in self._winners():
-                self._correct(task, pairs)
+            doubtful = [task for task in self._winners() if self._correct(task, pairs) >= 1]
             # The figures come from the second comparison, which has had no part in choosing what it measures.
             ratios = [new.over(old) for old, new in found]
             if not is_last:
-                self._withdraw([task for task in self._winners() if _overall_ratio(task) >= 1])
-            elif statistics.mean(ratios) >= 1 or max(ratios) > 1.005:
+                self._withdraw(doubtful)
+            elif min(cautious_ratio(new.seconds, old.seconds) for old, new in found) >= 1 or max(ratios) > 1:
                 self._withdraw(self._winners())
                 verdict = "the defaults stay, since the whole model was no faster"
             else:
@@ -191,14 +190,16 @@ class Job:
         matcher = Matcher(self._records, self._target.name)
         return self._subject.build([matcher.choose(site.key, site.shapes)[1] for site in self._subject.sites])
 
-    def _correct(self, task: Task, pairs: list[tuple[dict[Any, list[float]], dict[Any, list[float]]]]) -> None:
-        """Replaces what the task gained alone by what it gains inside the model."""
+    def _correct(self, task: Task, pairs: list[tuple[SiteSeconds, SiteSeconds]]) -> float:
+        """Replaces what the task gained alone by what it gains inside the model. Returns a cautious mean ratio."""
+        weights, ratios = [], []
         for size in task.sizes:
-            old, new = pairs[next(iter(size.shares))]
-            times = (
-                [sum(turn) for turn in zip(*(each[n] for n in self._subject.members[task]))] for each in (new, old)
-            )
-            size.ratio = paired_ratio(*times)
+            sites = self._subject.members[task]
+            old, new = ([*map(sum, zip(*(each[n] for n in sites)))] for each in pairs[next(iter(size.shares))])
+            size.ratio = paired_ratio(new, old)
+            weights.append(sum(size.shares.values()))
+            ratios.append(cautious_ratio(new, old))
+        return statistics.fmean(ratios, weights)
 
     def _withdraw(self, tasks: list[Task]) -> None:
         for task in tasks:
@@ -242,7 +243,3 @@ class Job:
             self._failures,
             dict(self._switches),
         )
-
-
-def _overall_ratio(task: Task) -> float:
-    return sum(size.weight for size in task.sizes) / sum(sum(size.shares.values()) for size in task.sizes)

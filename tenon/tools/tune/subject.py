@@ -24,6 +24,8 @@ from tenon.passes.manager import run_passes
 from tenon.passes.sites import Site, find_sites
 from tenon.tools.tune.recipes import KernelRecipe, lower
 
+SiteSeconds = dict[int | None, list[float]]
+
 _LEAST_SHARE = 0.001
 _NEEDS_POSITIVE = {"log", "log1p", "sqrt", "pow", "acosh"}
 
@@ -35,9 +37,9 @@ class Build:
     launches: list[tuple[int | None, exec.Launch]]
     """Each with the position of the site that it belongs to."""
 
-    def site_seconds(self, timing: Timing) -> dict[int | None, list[float]]:
+    def site_seconds(self, timing: Timing) -> SiteSeconds:
         """For each round. Under None are the kernels of no site, and the host program."""
-        seconds: dict[int | None, list[float]] = defaultdict(lambda: [0.0] * len(timing.seconds))
+        seconds: SiteSeconds = defaultdict(lambda: [0.0] * len(timing.seconds))
         for turn, launches in enumerate(timing.launches):
             for launch in launches:
                 seconds[self.launches[launch.position][0]][turn] += launch.seconds

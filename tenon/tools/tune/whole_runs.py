@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tenon.autotune.machines import Lost
-from tenon.autotune.measure import Plan, Timing
+from tenon.autotune.measure import Plan, Timing, pooled
 from tenon.autotune.programs import Compiled, Failure, Feeds
 from tenon.autotune.station import Station
 
 TOLERANCE = 1e-3
 _LONGEST_RUN = 600.0
 _LIMIT_IN_RUNS = 100
+_PROCESSES = 4
 
 
 @dataclass
@@ -49,10 +50,16 @@ class WholeRuns:
         """Both models' timings at each size, if their outputs agree."""
         found = []
         for each in feeds:
-            timings = self.compare({"default": default, "other": other}, each, 5, seconds / len(feeds))
-            if isinstance(timings, Failure):
-                return timings
-            if timings[1].difference > TOLERANCE:
-                return Failure(f"its outputs differ from the defaults' by {timings[1].difference:.1e} of the largest")
-            found.append(timings)
+            turns: dict[str, list[Timing]] = {"default": [], "other": []}
+            # Where its memory happens to lie can move a model's time by a percent or two, for as long as it is loaded.
+            for process in range(_PROCESSES):
+                models = dict([("default", default), ("other", other)][:: -1 if process % 2 else 1])
+                timings = self.compare(models, each, 2, seconds / len(feeds) / _PROCESSES)
+                if isinstance(timings, Failure):
+                    return timings
+                if (difference := timings[1].difference) > TOLERANCE:
+                    return Failure(f"its outputs differ from the defaults' by {difference:.1e} of the largest")
+                for name, timing in zip(models, timings, strict=True):
+                    turns[name].append(timing)
+            found.append([pooled(timings) for timings in turns.values()])
         return found
