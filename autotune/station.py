@@ -45,7 +45,7 @@ class OwnStation:
         self._machine, self._builders = machine, Builders(machine.folder, BUILD_SECONDS, recipes)
         self.name, self.capacity = machine.name, self._builders.count
         source = Path(__file__).with_name("runner.c").read_text(encoding="utf-8")
-        self._runner = store(machine.folder, [link.link_executable(source, target)])
+        self._runner = store(machine.folder, [link.loader(source, target.platform)])
         self._programs: dict[Hashable, Program | Failure] = {}
         self._feeds: dict[str, str] = {}
 

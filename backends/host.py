@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tenon.backends import host_costs, host_source, link
+from tenon.backends import host_costs, host_memory, host_source, link
+from tenon.backends.bundle import Bundle
 from tenon.backends.host_program import HostProgram, Port
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.targets import Target
@@ -26,23 +27,26 @@ class Build:
     """Each array with its offset in bytes."""
     source: str
     """The host program, in C."""
+    bundle: bytes
 
 
 def build(graph: Graph, kernels: Mapping[str, CompiledKernel], target: Target) -> Build:
     """`kernels` has an entry for each name in `exec.kernel_bodies(graph)`."""
     program = HostProgram(graph, kernels)
-    definitions = host_source.definitions(program, target.features)
-    objects = list({kernels[call.kernel].symbol: kernels[call.kernel].object_code for call in program.calls}.values())
+    definitions = host_source.definitions(program, target)
+    used = [kernels[name] for name in dict.fromkeys(call.kernel for call in program.calls)]
+    objects = {each.symbol: each.object_code for kernel in used for each in (kernel, *kernel.upgrades)}
 
-    parts = [target.zig_triple.encode(), definitions.encode(), program.weights.digest, *objects]
+    parts = [target.zig_triple.encode(), definitions.encode(), program.weights.digest, *objects.values()]
     build_id = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
     source = host_source.preamble(program.weights.header(build_id)) + definitions
-    library = link.link_library(source, objects, target)
-    return Build(_facts(program, target, build_id), library, program.weights.with_header(build_id), source)
+    bundle = Bundle(target.platform, link.runtime_sources(), source, objects, host_memory.static_memory(program, graph))
+    weights = program.weights.with_header(build_id)
+    return Build(_facts(program, target, build_id), link.library(bundle), weights, source, bundle.to_bytes())
 
 
 def _facts(program: HostProgram, target: Target, build_id: bytes) -> dict[str, Any]:
-    system = target.zig_triple.split("-")[1].partition(".")[0]
+    system = target.platform.system
     segments = [[offset + size for offset, size in buffers] for _, buffers in sorted(program.segments.items())]
     return {
         "target": {"name": target.name, "arch": target.arch, "os": system, "features": list(target.features)},

@@ -1,11 +1,10 @@
 """Prints a host program as C."""
 
-from collections.abc import Sequence
-
-from tenon.backends import c_text
+from tenon.backends import c_text, host_memory
 from tenon.backends.c_text import array, row, string, table
 from tenon.backends.host_program import HostProgram, Port
 from tenon.backends.kernel import CompiledKernel
+from tenon.backends.targets import Target
 from tenon.errors import ArtifactError
 from tenon.ir import dims
 from tenon.ir.dims import Dim
@@ -28,10 +27,16 @@ def preamble(weights_header: bytes) -> str:
     return f'#include "program.h"\n\nstatic const char weights_header[] = {string(weights_header)};\n\n'
 
 
-def definitions(program: HostProgram, features: Sequence[str]) -> str:
+def definitions(program: HostProgram, target: Target) -> str:
     used = {name: number for number, name in enumerate(dict.fromkeys(call.kernel for call in program.calls))}
-    adapters = [_adapter(number, program.kernels[name], program.bodies[name]) for name, number in used.items()]
-    kernels = [_kernel(number, program.kernels[name], program.bodies[name]) for name, number in used.items()]
+    levels = target.levels or [target]
+    versions = [
+        ((program.kernels[name], *program.kernels[name].upgrades)[level], program.bodies[name])
+        for level in range(len(levels))
+        for name in used
+    ]
+    adapters = [_adapter(number, *version) for number, version in enumerate(versions)]
+    kernels = [_kernel(number, *version) for number, version in enumerate(versions)]
     calls, argument_count, origin_count = [], 0, 0
     for call in program.calls:
         calls.append(row(used[call.kernel], argument_count, origin_count, *call.sizes))
@@ -44,7 +49,11 @@ def definitions(program: HostProgram, features: Sequence[str]) -> str:
     fields = {
         "weights_header": "weights_header",
         "weights_bytes": program.weights.size,
-        "cpu_features": array(_STRING, [*map(string, features), 0]),
+        "level_count": len(levels),
+        "levels": table(
+            "tn_level", (row(string(t.name), array(_STRING, [*map(string, t.features), 0])) for t in levels)
+        ),
+        "kernel_count": len(used),
         "input_count": len(program.inputs),
         "output_count": len(program.outputs),
         "inputs": table("tn_port", map(_port, program.inputs)),
@@ -61,6 +70,7 @@ def definitions(program: HostProgram, features: Sequence[str]) -> str:
         "arguments": table("tn_slot", (", ".join(map(str, call.arguments)) for call in program.calls)),
         "origins": table(_STRING, (origin for call in program.calls for origin in call.origins)),
         "arena_bytes": program.arena_bytes,
+        "scratch_bytes": min(host_memory.constant_scratch(program), c_text.INT64_MAX),
         "tenant_count": len(tenants),
         "tenants": table("tn_tenant", tenants),
         "output_origins": table(_STRING, (port.origin for port in program.outputs)),

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
 
+from tenon.backends.bundle import rename, salted
+from tenon.ir import dims
 from tenon.ir.choices import Knob
 from tenon.ir.dims import Dim
 from tenon.ir.text.dim_parser import parse_dims
@@ -34,6 +38,18 @@ class CompiledKernel:
     """The position of the body's node that failed, and what went wrong."""
     knobs: tuple[Knob, ...] = ()
     """The parameters that its schedule has."""
+    upgrades: tuple[CompiledKernel, ...] = ()
+    """The same kernel for each of the target's levels after the first."""
+
+    def with_upgrades(self, upgrades: Sequence[CompiledKernel]) -> CompiledKernel:
+        renamed = []
+        for level, kernel in enumerate(upgrades):
+            symbol = salted(kernel.symbol, f"level {level}")
+            renamed.append(
+                replace(kernel, symbol=symbol, object_code=rename(kernel.object_code, kernel.symbol, symbol))
+            )
+        scratch = functools.reduce(dims.maximum, [kernel.scratch_bytes for kernel in upgrades], self.scratch_bytes)
+        return replace(self, scratch_bytes=scratch, upgrades=tuple(renamed))
 
     def to_bytes(self) -> bytes:
         knobs = [astuple(knob) for knob in self.knobs]

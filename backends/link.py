@@ -1,192 +1,210 @@
-"""Compiles C and links shared libraries, with the Clang and LLD inside the `ziglang` package.
-
-Zig's own driver builds libraries on first use and keeps every product in its cache. So it runs only for cached
-results, in a throwaway folder, while the work done for each model calls Clang and LLD directly.
-"""
+"""Compiles a bundle's C, and links libraries and programs from it."""
 
 import functools
 import hashlib
-import importlib.metadata
-import importlib.util
-import io
-import os
-import subprocess
-import tempfile
-import zipfile
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
-from tenon.backends import cache
-from tenon.backends.targets import Target
+from tenon.backends import cache, toolchain
+from tenon.backends.bundle import Bundle, pack, rename, salted, unpack
+from tenon.backends.toolchain import Platform, workspace, zig
 from tenon.errors import ArtifactError
 
 RUNTIME_SOURCES = Path(__file__).parent.parent / "runtime" / "c"
+DEFAULT_PREFIX = "tenon"
+
+Files = Mapping[str, bytes]
 
 _FLAGS = (
-    *("-std=c11", "-Wall", "-Wextra", "-Werror", "-g0", "-fPIC", "-fvisibility=hidden", "-fno-ident"),
+    *("-std=c11", "-Wall", "-Wextra", "-g0", "-fvisibility=hidden", "-fno-ident", "-I."),
     *("-ffunction-sections", "-fdata-sections", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"),
-    f"-I{RUNTIME_SOURCES}",
 )
 _LINK_FLAGS = ("-shared", "-s", "--gc-sections", "--build-id=none", "-Bsymbolic", "-znow", "-zdefs", "-znoexecstack")
+_WASM_FLAGS = ("--no-entry", "-s", "--stack-first", "-zstack-size=1048576", "--max-memory=4294901760")
 _C_LIBRARIES = ("libm.so.6", "libc.so.6", "libpthread.so.0")
+_HELPERS = ("libcompiler_rt.a",)
 
 
-def link_library(program: str, objects: Sequence[bytes], target: Target) -> bytes:
-    """A shared library of a host program's C source, its kernels' object files and the runtime."""
-    with _workspace() as folder:
-        inputs = []
-        for index, code in enumerate([_compile_program(program, target), *objects]):
-            inputs.append(f"{index}.o")
-            (folder / inputs[-1]).write_bytes(code)
-        inputs += _unpack(_runtime_objects(target.zig_triple), folder)
-        if "-linux-gnu" in target.zig_triple:
-            _link_against_glibc(inputs, target.zig_triple, folder)
-        else:
-            _zig(folder, "cc", *_driver_flags(target.zig_triple), "-shared", "-s", *inputs, "-lm", "-o", "model.so")
-        return (folder / "model.so").read_bytes()
+@functools.cache
+def runtime_sources() -> Files:
+    return {path.name: path.read_bytes() for path in sorted(RUNTIME_SOURCES.glob("*.[ch]"))}
 
 
-def compile_c(source: str, target: Target) -> bytes:
-    """An object file for the baseline of the target's architecture. The source may include the C library's headers."""
-    key = repr((_toolchain_id(), target.zig_triple, source))
-    return cache.cached("object", key, lambda: _compile_hosted(source, target.zig_triple))
+def library(bundle: Bundle) -> bytes:
+    """What a .tenon file holds: a shared library, a WebAssembly module, or for bare metal one object file."""
+    compiled = objects(bundle, bundle.platform)
+    if bundle.platform.arch == "wasm32":
+        return wasm_module(compiled, bundle)
+    if bundle.platform.system == "linux":
+        return shared_library(compiled, bundle.platform)
+    return _link(compiled, "ld.lld", "-r", "--threads=1")
 
 
-def link_executable(source: str, target: Target) -> bytes:
-    """A program for the baseline of the target's architecture, which can load the target's libraries."""
+def objects(
+    bundle: Bundle, platform: Platform, prefix: str = DEFAULT_PREFIX, weights: bytes | memoryview = b""
+) -> Files:
+    """The program, the kernels and the runtime, with `weights` embedded if there are any.
 
-    def build() -> bytes:
-        with _workspace() as folder:
-            (folder / "main.c").write_text(source, encoding="utf-8")
-            flags = *_driver_flags(target.zig_triple), *_FLAGS, "-O2", "-s"
-            _zig(folder, "cc", *flags, "main.c", "-ldl", "-lm", "-lpthread", "-o", "main")
-            return (folder / "main").read_bytes()
+    Every global symbol depends on the prefix, so that models can be linked into one program.
+    """
+    symbols = {old: old if prefix == DEFAULT_PREFIX else salted(old, prefix) for old in bundle.kernels}
+    defines = [f"-DTENON_PREFIX={prefix}", *(["-DTN_EMBEDS_WEIGHTS"] if weights else [])]
+    program = "".join(f"#define {old} {new}\n" for old, new in symbols.items() if old != new) + bundle.program
+    found = {"program.o": _compile_program(program, bundle.runtime, platform, defines[:1])}
+    found |= {f"{new}.o": rename(bundle.kernels[old], old, new) for old, new in symbols.items()}
+    found |= _runtime_objects(tuple(bundle.runtime.items()), platform, tuple(defines))
+    if weights:
+        found["weights.o"] = _weights_object(weights, platform, f"{prefix}_tn_embedded_weights")
+    return found
 
-    return cache.cached("executable", repr((_toolchain_id(), target.zig_triple, source)), build)
 
-
-def _link_against_glibc(inputs: list[str], triple: str, folder: Path) -> None:
-    libraries = _unpack(_system_libraries(triple, _C_LIBRARIES), folder)
-    (folder / "inputs").write_text("\n".join([*inputs, "--as-needed", *libraries]))
-    (folder / "exports").write_text("{ global: tenon_*; local: *; };")
-    command = ("ld.lld", *_LINK_FLAGS, "--threads=1", "--version-script=exports", "@inputs", "-o", "model.so")
+def shared_library(compiled: Files, platform: Platform, prefix: str = DEFAULT_PREFIX, soname: str = "") -> bytes:
+    if "-linux-gnu" not in platform.triple:
+        return _link(compiled, "cc", *platform.flags, "-shared", "-s", "-lm")
+    stubs, exports = _system_libraries(platform, _C_LIBRARIES), f"{{ global: {prefix}_*; local: *; }};".encode()
+    command = ["ld.lld", *_LINK_FLAGS, "--threads=1", "--version-script=exports", "--as-needed"]
+    command += [f"-soname={soname}"] if soname else []
     try:
-        _zig(folder, *command)
+        return _link({**compiled, **stubs}, *command, others={"exports": exports})
     except ArtifactError:
         # The compiler's helper routines take seconds to build, and few models need them.
-        _zig(folder, *command, *_unpack(_system_libraries(triple, ("libcompiler_rt.a",)), folder))
+        helpers = _system_libraries(platform, _HELPERS)
+        return _link({**compiled, **stubs, **helpers}, *command, others={"exports": exports})
 
 
-def _compile_program(source: str, target: Target) -> bytes:
-    def build() -> bytes:
-        with _workspace() as folder:
-            (folder / "program.c").write_text(source, encoding="utf-8")
-            if target.arch in ("x86_64", "aarch64") and "-linux-gnu" in target.zig_triple:
-                # Clang's defaults are the baseline here, and the program needs none of the C library's headers.
-                headers = _zig_path().parent / "lib" / "include"
-                compiler = ["clang", f"--target={target.arch}-linux-gnu", "-nostdinc", f"-isystem{headers}"]
-            else:
-                compiler = ["cc", *_driver_flags(target.zig_triple)]
-            _zig(folder, *compiler, *_FLAGS, "-O1", "-ffreestanding", "-c", "program.c", "-o", "program.o")
-            return (folder / "program.o").read_bytes()
+def wasm_module(compiled: Files, bundle: Bundle, prefix: str = DEFAULT_PREFIX) -> bytes:
+    """It imports nothing."""
+    declared = re.findall(rb"^TENON_API .*?TENON_NAME\((\w+)\)", b"\n".join(bundle.runtime.values()), re.MULTILINE)
+    exports = [f"--export={prefix}_{name.decode()}" for name in dict.fromkeys(declared)]
+    try:
+        return _link(compiled, "wasm-ld", "--threads=1", *_WASM_FLAGS, *exports)
+    except ArtifactError:
+        # Few models call libm, which takes a minute to build.
+        hosted = bundle.platform.with_static_libc
+        flags = [f"-Wl,{flag}" for flag in (*exports, "--no-entry", "-z,stack-size=1048576", _WASM_FLAGS[-1])]
+        return _link(
+            compiled,
+            "cc",
+            *hosted.flags,
+            "-Os",
+            "-s",
+            "-nostartfiles",
+            "-mexec-model=reactor",
+            *flags,
+            keeps_libraries=True,
+        )
 
-    return cache.cached("program", repr((_toolchain_id(), target.zig_triple, source)), build)
+
+def without_debug_info(object_code: bytes, platform: Platform) -> bytes:
+    """TVM always writes it, and it is several times the size of the code."""
+    if platform.arch == "wasm32":
+        return _link({"in.o": object_code}, "wasm-ld", "-r", "--threads=1", "--strip-debug")
+    script = b"SECTIONS { /DISCARD/ : { *(.debug*) } }"
+    return _link({"in.o": object_code}, "ld.lld", "-r", "--threads=1", "-Tscript", others={"script": script})
 
 
-def _compile_hosted(source: str, triple: str) -> bytes:
-    with _workspace() as folder:
-        (folder / "source.c").write_text(source, encoding="utf-8")
-        _zig(folder, "cc", *_driver_flags(triple), *_FLAGS, "-O2", "-c", "source.c", "-o", "source.o")
+def static_library(compiled: Files) -> bytes:
+    with workspace(compiled) as folder:
+        (folder / "members").write_text("\n".join(compiled))
+        zig(folder, "ar", "rcsD", "library.a", "@members")
+        return (folder / "library.a").read_bytes()
+
+
+def executable(compiled: Files, platform: Platform) -> bytes:
+    """Static, if the platform's C library is."""
+    flags = *platform.flags, "-Os", "-s", "-Wl,--gc-sections", "-Wl,--build-id=none", "-ldl", "-lm", "-lpthread"
+    return _link(compiled, "cc", *flags, keeps_libraries=True)
+
+
+def loader(source: str, platform: Platform) -> bytes:
+    """A program that can load the platform's shared libraries."""
+    main = compile_c(source, platform)
+    return cache.cached("executable", _key(platform, {"main.o": main}), lambda: executable({"main.o": main}, platform))
+
+
+def compile_c(source: str, platform: Platform, headers: Files | None = None, defines: Sequence[str] = ()) -> bytes:
+    """The source may include the C library's headers, and by default the runtime's."""
+    files = {**_headers(runtime_sources() if headers is None else headers), "source.c": source.encode()}
+    return cache.cached("object", _key(platform, files, defines), lambda: _compile(files, platform, defines))
+
+
+def _compile(files: Files, platform: Platform, defines: Sequence[str], compiler: Sequence[str] = ()) -> bytes:
+    position = ["-fPIC"] if platform.system == "linux" else ["-ffreestanding"]
+    with workspace(files) as folder:
+        command = compiler or ["cc", *platform.flags, "-O2" if platform.system == "linux" else "-Os"]
+        zig(folder, *command, *_FLAGS, *position, *defines, "-c", "source.c", "-o", "source.o")
         return (folder / "source.o").read_bytes()
 
 
+def _compile_program(source: str, runtime: Files, platform: Platform, defines: Sequence[str]) -> bytes:
+    files = {**_headers(runtime), "source.c": source.encode()}
+    compiler = ["cc", *platform.flags]
+    if platform.arch in ("x86_64", "aarch64") and platform.system == "linux":
+        # Quicker than Zig's driver. Clang's defaults are the baseline here, and the program needs no C library.
+        headers = toolchain.path().parent / "lib" / "include"
+        compiler = ["clang", f"--target={platform.arch}-linux-gnu", "-nostdinc", f"-isystem{headers}"]
+    compiler += ["-O1", "-ffreestanding"]
+    return cache.cached("program", _key(platform, files, defines), lambda: _compile(files, platform, defines, compiler))
+
+
 @functools.cache
-def _runtime_objects(triple: str) -> bytes:
+def _runtime_objects(sources: tuple[tuple[str, bytes], ...], platform: Platform, defines: tuple[str, ...]) -> Files:
+    runtime = dict(sources)
+
     def build() -> bytes:
-        paths = sorted(RUNTIME_SOURCES.glob("*.c"))
+        names = [name for name in runtime if name.endswith(".c")]
         with ThreadPoolExecutor() as pool:
-            objects = pool.map(lambda path: _compile_hosted(path.read_text(encoding="utf-8"), triple), paths)
-            return _pack({f"{path.stem}.o": code for path, code in zip(paths, objects, strict=True)})
+            codes = pool.map(
+                lambda n: _compile({**_headers(runtime), "source.c": runtime[n]}, platform, defines), names
+            )
+            return pack({f"{name[:-2]}.o": code for name, code in zip(names, codes, strict=True)})
 
-    return cache.cached("runtime", repr((_toolchain_id(), triple)), build)
+    return unpack(cache.cached("runtime", _key(platform, runtime, defines), build))
+
+
+def _weights_object(weights: bytes | memoryview, platform: Platform, symbol: str) -> bytes:
+    section = '.rodata.weights,"",@' if platform.arch == "wasm32" else '.rodata.weights,"a"'
+    lines = [f".section {section}", f".globl {symbol}", f".hidden {symbol}", ".p2align 6", f"{symbol}:"]
+    lines += ['.incbin "weights"', f".size {symbol}, {len(weights)}"]
+    source = "".join(f"{line}\\n" for line in lines).replace('"', '\\"')
+    return _compile({"weights": bytes(weights), "source.c": f'__asm__("{source}");'.encode()}, platform, ())
 
 
 @functools.cache
-def _system_libraries(triple: str, names: tuple[str, ...]) -> bytes:
+def _system_libraries(platform: Platform, names: tuple[str, ...]) -> Files:
     """Libraries that Zig makes for a target: stubs with the symbols of its glibc, or the compiler's helper routines."""
 
     def build() -> bytes:
-        helpers = "-fcompiler-rt" if "libcompiler_rt.a" in names else "-fno-compiler-rt"
-        with _workspace() as folder:
-            (folder / "empty.c").write_text("int empty;\n")
-            options = ("-dynamic", "-target", triple, "-OReleaseSmall", "-lc", helpers, "-fno-ubsan-rt")
-            _zig(folder, "build-lib", *options, "empty.c")
+        helpers = "-fcompiler-rt" if names == _HELPERS else "-fno-compiler-rt"
+        with workspace({"empty.c": b"int empty;\n"}) as folder:
+            options = "-dynamic", "-target", platform.triple, f"-mcpu={platform.cpu}", "-OReleaseSmall", "-lc", helpers
+            zig(folder, "build-lib", *options, "-fno-ubsan-rt", "empty.c")
             found = {path.name: path for path in folder.rglob("lib*")}
-            if missing := [name for name in names if name not in found]:
-                raise ArtifactError(f"ziglang {_zig_version()} did not provide {', '.join(missing)} for {triple}")
-            return _pack({name: found[name].read_bytes() for name in names})
+            if missing := ", ".join(name for name in names if name not in found):
+                raise ArtifactError(f"ziglang {toolchain.version()} did not provide {missing} for {platform.triple}")
+            return pack({name: found[name].read_bytes() for name in names})
 
-    return cache.cached("system", repr((_zig_version(), triple, names)), build)
-
-
-def _driver_flags(triple: str) -> tuple[str, ...]:
-    return ("-target", triple, "-mcpu=baseline", "-fno-sanitize=undefined")
+    return unpack(cache.cached("system", repr((toolchain.version(), platform, names)), build))
 
 
-def _pack(files: dict[str, bytes]) -> bytes:
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(zipfile.ZipInfo(name), content)
-    return packed.getvalue()
+def _link(inputs: Files, *command: str, others: Files | None = None, keeps_libraries: bool = False) -> bytes:
+    with workspace({**inputs, **(others or {}), "inputs": "\n".join(inputs).encode()}) as folder:
+        zig(folder, *command, "@inputs", "-o", "linked", keeps_libraries=keeps_libraries)
+        return (folder / "linked").read_bytes()
 
 
-def _unpack(packed: bytes, folder: Path) -> list[str]:
-    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        archive.extractall(folder)
-        return archive.namelist()
+def _headers(files: Files) -> dict[str, bytes]:
+    return {name: text for name, text in files.items() if name.endswith(".h")}
+
+
+def _key(platform: Platform, files: Files, defines: Sequence[str] = ()) -> str:
+    """Changes with anything that decides a product's bytes."""
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    return repr((toolchain.version(), _own_digest(), platform, digests, list(defines)))
 
 
 @functools.cache
-def _toolchain_id() -> str:
-    """Changes with anything but the source and the target that decides an object's bytes."""
-    digest = hashlib.sha256(_zig_version().encode())
-    for path in [Path(__file__), *sorted(RUNTIME_SOURCES.glob("*.[ch]"))]:
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-@functools.cache
-def _zig_version() -> str:
-    return importlib.metadata.version("ziglang")
-
-
-@functools.cache
-def _zig_path() -> Path:
-    spec = importlib.util.find_spec("ziglang")
-    if spec is None or spec.origin is None:
-        raise ArtifactError("compiling needs the ziglang package: pip install ziglang")
-    return Path(spec.origin).with_name("zig")
-
-
-@contextmanager
-def _workspace() -> Iterator[Path]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="tenon-") as folder:
-            yield Path(folder)
-    except OSError as error:
-        raise ArtifactError(f"cannot compile the model's library in a temporary folder: {error}") from error
-
-
-def _zig(folder: Path, *arguments: str) -> None:
-    # A bare environment, because variables such as CPATH would change the result.
-    environment = {name: str(folder / "zig") for name in ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")}
-    environment |= {"TMPDIR": str(folder), "PATH": os.environ.get("PATH", os.defpath)}
-    finished = subprocess.run(
-        [_zig_path(), *arguments], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
-    )
-    if finished.returncode:
-        output = finished.stderr.decode(errors="replace").strip()[:2000]
-        raise ArtifactError(f"zig {arguments[0]} failed with status {finished.returncode}:\n{output}")
+def _own_digest() -> str:
+    return hashlib.sha256(Path(__file__).read_bytes() + Path(toolchain.__file__).read_bytes()).hexdigest()

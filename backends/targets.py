@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tenon.backends.toolchain import Platform
 from tenon.errors import TargetError
 
 KIB = 1024
@@ -28,6 +29,15 @@ class Target:
     registers: int
     has_fma: bool
     l2_bytes: int = 512 * KIB
+    llvm_attributes: tuple[str, ...] = ()
+    c_cpu: str = "baseline"
+    """Zig's name for the CPU that the runtime is compiled for. It must run where the kernels cannot, to say so."""
+    levels: tuple[Target, ...] = ()
+    """If there are any, each has its own kernels in the library, and the last that the CPU runs is chosen at load."""
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.zig_triple, self.c_cpu)
 
     @property
     def is_edge(self) -> bool:
@@ -47,18 +57,53 @@ _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _LINUX_FLAGS = {"sse4_2": "sse4.2", "bmi1": "bmi", "abm": "lzcnt"}
 
+_X86_LEVELS = (
+    _x86("x86-64-v2", _V2, 16, 16, 256 * KIB),
+    _x86("x86-64-v3", _V3, 32, 16, 512 * KIB),
+    _x86("x86-64-v4", _V4, 64, 32, 1024 * KIB),
+)
+
 TARGETS: dict[str, Target] = {
     target.name: target
     for target in (
-        _x86("x86-64-v2", _V2, 16, 16, 256 * KIB),
-        _x86("x86-64-v3", _V3, 32, 16, 512 * KIB),
-        _x86("x86-64-v4", _V4, 64, 32, 1024 * KIB),
+        # Its algorithms are chosen for the middle level.
+        replace(_X86_LEVELS[1], name="x86-64", features=_V2, levels=_X86_LEVELS),
+        *_X86_LEVELS,
         Target(
             "aarch64", "aarch64", "aarch64-unknown-linux-gnu", "aarch64-linux-gnu.2.17", "generic", (), 16, 32, True
+        ),
+        Target(
+            *("armv7", "armv7", "armv7a-unknown-linux-gnueabihf", "arm-linux-gnueabihf.2.17", "generic", ("neon",)),
+            *(16, 16, False, 256 * KIB, ("+neon", "+vfp3", "+d32"), "generic+v7a+vfp3d16-neon-d32"),
+        ),
+        Target(
+            *("riscv64", "riscv64", "riscv64-unknown-linux-gnu", "riscv64-linux-gnu.2.27", "generic-rv64", ()),
+            *(4, 32, True, 512 * KIB, ("+m", "+a", "+f", "+d", "+c"), "baseline_rv64"),
+        ),
+        # The engine maps its values to the registers of a CPU that is not known, so the fewer are assumed.
+        Target(
+            *("wasm32", "wasm32", "wasm32-unknown-unknown-wasm", "wasm32-freestanding", "generic", ()),
+            *(16, 16, False, 512 * KIB, ("+simd128",), "generic+simd128"),
+        ),
+        # It has no cache. The size given for one only bounds the blocks that are kept in scratch memory.
+        Target(
+            *("cortex-m4", "armv7em", "thumbv7em-unknown-none-eabihf", "thumb-freestanding-eabihf", "cortex-m4", ()),
+            *(4, 32, True, 16 * KIB, (), "cortex_m4+vfp4d16sp"),
         ),
     )
 }
 """Within an architecture, the more capable come later."""
+
+BOARDS = {
+    **dict.fromkeys(("raspberry-pi-3", "raspberry-pi-4", "raspberry-pi-5", "raspberry-pi-zero-2"), "aarch64"),
+    **dict.fromkeys(("jetson-nano", "jetson-orin", "rock-5"), "aarch64"),
+    **dict.fromkeys(("raspberry-pi-2", "beaglebone-black"), "armv7"),
+    "visionfive-2": "riscv64",
+    **dict.fromkeys(("stm32f4", "nrf52840"), "cortex-m4"),
+}
+"""Other names for targets. A board with a 64-bit CPU is taken to run a 64-bit system."""
+
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64", "armv7l": "armv7", "armv8l": "armv7"}
 
 
 def resolve(name: str | Target) -> Target:
@@ -66,11 +111,17 @@ def resolve(name: str | Target) -> Target:
         return name
     if name == "native":
         return _native()
-    if name not in TARGETS:
+    if not isinstance(name, str) or BOARDS.get(name, name) not in TARGETS:
         names = ["native", *TARGETS]
-        guess = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(name), names, 1))
+        near = difflib.get_close_matches(str(name), [*names, *BOARDS], 1)
+        guess = f" Did you mean {near[0]!r}?" if near else ""
         raise TargetError(f"unknown target {name!r}.{guess} The targets are: {', '.join(names)}.")
-    return TARGETS[name]
+    return TARGETS[BOARDS.get(name, name)]
+
+
+def _levels_for(machine: str, features: set[str]) -> list[Target]:
+    arch = _ARCHITECTURES.get(machine, machine)
+    return [t for t in TARGETS.values() if t.arch == arch and not t.levels and features.issuperset(t.features)]
 
 
 @functools.cache
@@ -79,10 +130,10 @@ def _native() -> Target:
     from tvm.target import codegen
     from tvm_ffi import get_global_func
 
-    arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine := platform.machine().lower(), machine)
+    arch = platform.machine().lower()
     reported = get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
     present = {str(feature) for feature, enabled in reported.items() if enabled}
-    levels = [target for target in TARGETS.values() if target.arch == arch and present.issuperset(target.features)]
+    levels = _levels_for(arch, present)
     if sys.platform != "linux":
         raise TargetError(f"Tenon builds modules for Linux, not {sys.platform}. Name a target: {', '.join(TARGETS)}.")
     if levels:
@@ -95,7 +146,7 @@ def _native() -> Target:
 def of_machine(machine: str, cpuinfo: str) -> Target:
     """The best level for a Linux machine, from what `uname -m` and /proc/cpuinfo say on it."""
     flags = {_LINUX_FLAGS.get(flag, flag) for flag in cpuinfo.split()}
-    levels = [target for target in TARGETS.values() if target.arch == machine and flags.issuperset(target.features)]
+    levels = _levels_for(machine, flags)
     if not levels:
         raise TargetError(f"no target fits a {machine!r} machine. The targets are: {', '.join(TARGETS)}.")
     return levels[-1]

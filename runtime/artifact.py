@@ -20,7 +20,7 @@ from tenon.runtime.files import replacing
 from tenon.runtime.manifest import Manifest, field
 
 FORMAT_VERSION = 1
-MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.bin"
+MANIFEST, LIBRARY, WEIGHTS, BUNDLE = "manifest.json", "model.so", "weights.bin", "objects.zip"
 
 _PAGE = 4096
 _HUGE_PAGE = 2 << 20
@@ -46,14 +46,16 @@ class Artifact:
         return self.files[LIBRARY]
 
 
-def assemble(facts: Mapping[str, Any], library: bytes, weights: Iterable[tuple[int, NDArray[Any]]]) -> Artifact:
+def assemble(
+    facts: Mapping[str, Any], library: bytes, weights: Iterable[tuple[int, NDArray[Any]]], bundle: bytes | None = None
+) -> Artifact:
     """An artifact from the manifest's JSON form, the library, and each weight array with its offset in bytes."""
     placed = list(weights)
     memory = _anonymous_memory(max(offset + array.nbytes for offset, array in placed))
     for offset, array in placed:
         memory[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
     memory.flags.writeable = False
-    return Artifact(Manifest.from_json(facts), {LIBRARY: library}, memory)
+    return Artifact(Manifest.from_json(facts), {LIBRARY: library} | ({BUNDLE: bundle} if bundle else {}), memory)
 
 
 def _anonymous_memory(size: int) -> NDArray[np.uint8]:

@@ -92,6 +92,8 @@ def load(path: str | os.PathLike[str], verify: bool = False) -> Module:
     return Module(artifact.read(path, verify))
 
 
-def from_build(facts: Mapping[str, Any], library: bytes, weights: Iterable[tuple[int, NDArray[Any]]]) -> Module:
+def from_build(
+    facts: Mapping[str, Any], library: bytes, weights: Iterable[tuple[int, NDArray[Any]]], bundle: bytes | None = None
+) -> Module:
     """A module from what the compiler built: the manifest's JSON form, the library, and weights with their offsets."""
-    return Module(artifact.assemble(facts, library, weights))
+    return Module(artifact.assemble(facts, library, weights, bundle))

@@ -169,7 +169,7 @@ def _check_platform(manifest: Manifest) -> None:
     if here != (_ARCH_ALIASES.get(manifest.arch, manifest.arch), manifest.os):
         raise TargetError(
             f"the module was compiled for {manifest.arch} {manifest.os} (target '{manifest.target}'), and this "
-            f"machine is {here[0]} {here[1]}. Run it on such a machine, or compile the model again here"
+            f"machine is {here[0]} {here[1]}. Run it on such a machine (see `tenon export`), or compile it again here"
         )
 
 

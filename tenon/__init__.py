@@ -25,6 +25,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "compile",
+    "export",
     "import_model",
     "load",
     "onnx_backend",
@@ -47,6 +48,7 @@ _HOMES = {
     "Module": "tenon.runtime.module",
     "load": "tenon.runtime.module",
     "Session": "tenon.runtime.session",
+    "export": "tenon.tools.export",
     "opt": "tenon.tools.opt",
     "profile": "tenon.tools.profile",
     "tune": "tenon.tools.tune",
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
     from tenon.progress import Stage
     from tenon.runtime.module import Module, load
     from tenon.runtime.session import Session
+    from tenon.tools.export import export
     from tenon.tools.opt import opt
     from tenon.tools.profile import profile
     from tenon.tools.tune import tune

@@ -148,7 +148,7 @@ def generate_code(
 
     stage = Tracker(progress, "link")
     build = host.build(graph, kernels, machine)
-    module = from_build(build.facts, build.library, build.weights)
+    module = from_build(build.facts, build.library, build.weights, build.bundle)
     stage.finish(f"{len(build.library) / 1000:.1f} kB of code")
     if dump is not None:
         folder = _Dump(dump)

@@ -5,3 +5,5 @@ import sys
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino.tools.ovc"] = None
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+pytest_plugins = ["support.browser"]

@@ -72,7 +72,7 @@ def build(graph, reuse=True, target="native", source=kernel_source):
     target, planned = targets.resolve(target), lower(graph, reuse)
     kernels = {}
     for name, body in exec.kernel_bodies(planned).items():
-        code = link.compile_c(source(name, body), target)
+        code = link.compile_c(source(name, body), target.platform)
         kernels[name] = CompiledKernel(name, code, 8, body.block.results[0].type.size * 1000, ((0, "zero divisor"),))
     return host.build(planned, kernels, target)
 

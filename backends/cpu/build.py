@@ -14,7 +14,7 @@ from typing import Any
 
 import tvm
 
-from tenon.backends import cache, expressions
+from tenon.backends import cache, expressions, link
 from tenon.backends.cpu import attention, contractions, maps, procedures, windows, winograd
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.kernel import CompiledKernel
@@ -44,6 +44,10 @@ def compile_kernels(
     bodies: Mapping[str, KernelBody], target: Target, on_done: Callable[[bool], None] = lambda cached: None
 ) -> dict[str, CompiledKernel]:
     """Compiles each body, or finds it in the cache. `on_done` is told which, once for each."""
+    if target.levels:
+        others = [compile_kernels(bodies, level) for level in target.levels[1:]]
+        lowest = compile_kernels(bodies, target.levels[0], on_done)
+        return {name: kernel.with_upgrades([each[name] for each in others]) for name, kernel in lowest.items()}
     kernels: dict[str, CompiledKernel] = {}
     pending: dict[str, Future[CompiledKernel]] = {}
 
@@ -115,11 +119,21 @@ def _schedule_for(body: KernelBody, frame: Frame) -> Callable[[Frame], dims.Dim]
 
 def listing(body: KernelBody, target: Target, form: str) -> str:
     """The kernel as assembly ("s") or as LLVM IR ("ll")."""
-    return str(_run_llvm(schedule(body, target), target).inspect_source(form))
+    levels = target.levels or [target]
+    return "\n".join(str(_run_llvm(schedule(body, level), level).inspect_source(form)) for level in levels)
 
 
 def _run_llvm(scheduled: Scheduled, target: Target) -> Any:
-    llvm = tvm.target.Target({"kind": "llvm", "mtriple": target.llvm_triple, "mcpu": target.cpu})
+    description: dict[str, object] = {"kind": "llvm", "mtriple": target.llvm_triple, "mcpu": target.cpu}
+    if target.llvm_attributes:
+        description["mattr"] = list(target.llvm_attributes)
+    if target.llvm_triple.endswith("eabihf"):
+        description["mfloat-abi"] = "hard"
+    if target.platform.system != "linux":
+        description["vector-width"] = 128  # Nothing here reads it, but TVM warns where it cannot find one.
+    if target.arch == "riscv64":
+        description["mabi"] = "lp64d"
+    llvm = tvm.target.Target(description)
     symbol = scheduled.kernel.symbol
     function = scheduled.function.with_attr({"global_symbol": symbol, "target": llvm, "tirx.noalias": True})
     return tvm.get_global_func("target.build.llvm")(tvm.IRModule({symbol: function}), llvm)
@@ -129,7 +143,7 @@ def _build_and_store(scheduled: Scheduled, target: Target, key: str) -> Compiled
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.o")
         _run_llvm(scheduled, target).write_to_file(str(path))
-        kernel = replace(scheduled.kernel, object_code=path.read_bytes())
+        kernel = replace(scheduled.kernel, object_code=link.without_debug_info(path.read_bytes(), target.platform))
     cache.store("kernels", key, kernel.to_bytes())
     return kernel
 

@@ -33,9 +33,16 @@ class Layouts:
         return Layouts(self.target, choice.layout if choice else Knobs())
 
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int:
-        tilings = Tilings(Problem(rows, columns, depth, dtype), self.target)
-        is_narrow = 4 * typical(columns) <= tilings.lanes and typical(depth) >= 8 * tilings.lanes
-        return 1 if is_narrow else tilings.width(self.knobs)
+        problem = Problem(rows, columns, depth, dtype)
+        lanes = Tilings(problem, self.target).lanes
+        is_narrow = 4 * typical(columns) <= lanes and typical(depth) >= 8 * lanes
+        return 1 if is_narrow else self._width(problem)
+
+    def _width(self, problem: Problem) -> int:
+        if self.target.levels:
+            # One vector of the widest level is whole vectors of the others, and still leaves them rows.
+            return Tilings(problem, self.target.levels[-1]).lanes
+        return Tilings(problem, self.target).width(self.knobs)
 
     def winograd(self, op: nn.Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         """The tile with the fewest estimated cycles, if it clearly beats the direct convolution."""
@@ -71,8 +78,8 @@ class Layouts:
         best = min(costs, key=lambda name: costs[name] * (1 if name else _WORTHWHILE))
         if (name := self.knobs.pick("winograd", best, costs, costs.__getitem__)) == 0:
             return None
-        tilings = Tilings(Problem(tiles(by_name[name]), columns, channels, F32), self.target)
-        return WinogradWeights(weights, tilings.width(self.knobs), by_name[name])
+        width = self._width(Problem(tiles(by_name[name]), columns, channels, F32))
+        return WinogradWeights(weights, width, by_name[name])
 
 
 def _guess(dim: Dim, symbol: int) -> int:

@@ -69,8 +69,9 @@ class Tilings:
         def cost(width: int) -> float:
             return self._cycles(self._default_rows(width // self.lanes), width // self.lanes)
 
-        # Among tiles that the estimate cannot tell apart, these were measured to be the fastest.
-        usual = 3 if self.target.registers <= 16 else 2
+        # Among tiles that the estimate cannot tell apart: the fastest as measured on AVX2 and AVX-512, and for many
+        # narrow registers the one with the fewest loads.
+        usual = 3 if self.target.registers <= 16 else 2 if self.target.vector_bytes > 16 else 4
         most = min(-(-self.columns // self.lanes), self.target.registers // 4)
         widths = [vectors * self.lanes for vectors in range(1, most + 1)]
         default = min(
@@ -92,6 +93,8 @@ class Tilings:
     def _fitting_rows(self, vectors: int) -> int:
         # Beside the totals: a row of the panel, one broadcast, and a product where there is no FMA.
         free = self.target.registers - vectors - 1 - (not self.target.has_fma)
+        if self.target.arch == "aarch64":
+            free -= vectors + 1  # LLVM loads two steps at once there.
         return max(min(free // vectors, self.rows), 1)
 
     def _default_rows(self, vectors: int) -> int:

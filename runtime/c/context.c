@@ -1,15 +1,25 @@
 /* Describing the model, and making and ending contexts. */
 #include "internal.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* As in the interpreter, so that both draw the same numbers. */
 #define KEYS_BETWEEN_SEEDS 0x9e3779b97f4a7c15u
 
 int32_t TENON_NAME(abi_version)(void) { return TENON_ABI_VERSION; }
 
-const char *TENON_NAME(missing_cpu_feature)(int32_t index) { return tn_cpu_missing(tn_model.cpu_features, index); }
+const char *TENON_NAME(missing_cpu_feature)(int32_t index) {
+    return tn_cpu_missing(tn_model.levels[0].cpu_features, index);
+}
+
+static int32_t best_level(void) {
+    int32_t level = (int32_t)tn_model.level_count - 1;
+    while (level >= 0 && tn_cpu_missing(tn_model.levels[level].cpu_features, 0)) level--;
+    return level;
+}
+
+const char *TENON_NAME(cpu_level)(void) {
+    int32_t level = best_level();
+    return level < 0 ? NULL : tn_model.levels[level].name;
+}
 
 int32_t TENON_NAME(input_count)(void) { return tn_model.input_count; }
 
@@ -36,7 +46,7 @@ tenon_status TENON_NAME(memory_stats)(const tenon_context *context, tenon_memory
         .peak_bytes = (uint64_t)memory->peak,
         .system_allocations = (uint64_t)memory->allocations,
     };
-    memcpy(info, &known, info->struct_size < sizeof known ? (size_t)info->struct_size : sizeof known);
+    __builtin_memcpy(info, &known, info->struct_size < sizeof known ? (size_t)info->struct_size : sizeof known);
     return TENON_OK;
 }
 
@@ -50,32 +60,72 @@ tenon_status TENON_NAME(record_launches)(tenon_context *context, int64_t *log, s
 
 /* An older caller's struct is shorter, and its missing fields default. A newer caller's extra fields must be unused. */
 static bool read_options(const tenon_options *given, tenon_options *options) {
-    memset(options, 0, sizeof *options);
+    __builtin_memset(options, 0, sizeof *options);
     if (!given) return true;
     if (given->struct_size < sizeof given->struct_size) return false;
-    memcpy(options, given, given->struct_size < sizeof *options ? given->struct_size : sizeof *options);
+    __builtin_memcpy(options, given, given->struct_size < sizeof *options ? given->struct_size : sizeof *options);
     for (size_t i = sizeof *options; i < given->struct_size; i++) {
         if (((const char *)given)[i]) return false;
     }
-    return options->threads >= 0;
+    return options->threads >= 0 && (options->arena || !options->arena_bytes);
 }
 
 static bool weights_fit(const void *weights, size_t size) {
     if (!weights || (uintptr_t)weights % TENON_WEIGHTS_ALIGNMENT || size < tn_model.weights_bytes) return false;
-    return memcmp(weights, tn_model.weights_header, TN_WEIGHTS_HEADER_BYTES) == 0;
+    for (int i = 0; i < TN_WEIGHTS_HEADER_BYTES; i++) {
+        if (((const char *)weights)[i] != tn_model.weights_header[i]) return false;
+    }
+    return true;
 }
 
-static bool allocate_state(tenon_context *context) {
-    /* One spare slot, since calloc may give NULL for none. */
-    context->dims = calloc(tn_model.dim_count + 1, sizeof *context->dims);
-    context->buffers = calloc(tn_model.buffer_count + 1, sizeof *context->buffers);
-    if (!context->dims || !context->buffers) return false;
+_Static_assert(sizeof(tenon_context) <= TN_CONTEXT_BYTES, "the stated arena would be too small");
+
+/* A context is followed by its slots. */
+static size_t state_bytes(void) {
+    return tn_aligned(TN_CONTEXT_BYTES + tn_model.dim_count * sizeof(int64_t) + tn_model.buffer_count * sizeof(void *));
+}
+
+static tenon_context *allocate_context(const tenon_options *options) {
+    size_t skipped = -(uintptr_t)options->arena % TN_ALIGNMENT, own = state_bytes();
+    size_t given = options->arena_bytes < PTRDIFF_MAX / 2 ? (size_t)options->arena_bytes : PTRDIFF_MAX / 2;
+    if (options->arena && given < skipped + own) return NULL;
+    char *start = options->arena ? (char *)options->arena + skipped : tn_system_allocate(own);
+    if (!start) return NULL;
+
+    tenon_context *context = __builtin_memset(start, 0, own);
+    context->dims = (int64_t *)(start + TN_CONTEXT_BYTES);
+    context->buffers = (void **)(context->dims + tn_model.dim_count);
+    context->memory.is_callers = options->arena != NULL;
+    if (options->arena) {
+        size_t rest = (given - skipped - own) / TN_ALIGNMENT * TN_ALIGNMENT;
+        context->memory.limit = (int64_t)rest;
+        tn_heap_give(&context->memory.heap, start + own, rest);
+    } else {
+        context->memory.limit = tn_system_memory();
+    }
+    return context;
+}
+
+static void fill_slots(tenon_context *context) {
     for (uint32_t i = 0; i < tn_model.dim_count; i++) context->dims[i] = tn_model.first_dims[i];
     for (uint32_t i = 0; i < tn_model.weight_count; i++) {
         tn_placement weight = tn_model.weights[i];
         context->buffers[weight.buffer] = (void *)(context->weights + context->dims[weight.offset]);
     }
-    return true;
+}
+
+static int32_t count_threads(const tenon_options *options) {
+    if (!TN_HAS_SYSTEM && !options->workers) return 1;
+    if (options->threads) return (int32_t)tn_min(options->threads, TN_MAX_THREADS);
+    return options->arena ? 1 : tn_system_cpus();
+}
+
+/* Scratch that grew launch by launch would leave gaps in the caller's memory, which its stated size does not count. */
+static bool reserve_scratch(tenon_context *context) {
+    tn_memory *memory = &context->memory;
+    if (!memory->is_callers) return true;
+    int64_t bytes = tn_mul(context, tn_model.scratch_bytes, context->threads);
+    return !context->fault && tn_region_reserve(memory, &memory->scratch, bytes);
 }
 
 tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const tenon_options *given,
@@ -84,21 +134,27 @@ tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const 
     *result = NULL;
     tenon_options options;
     if (!read_options(given, &options)) return TENON_ERROR_ARGUMENT;
-    if (TENON_NAME(missing_cpu_feature)(0)) return TENON_ERROR_CPU;
+    int32_t level = best_level();
+    if (level < 0) return TENON_ERROR_CPU;
+#ifdef TN_EMBEDS_WEIGHTS
+    extern const char tn_embedded_weights[] __attribute__((visibility("hidden")));
+    if (!weights) weights = tn_embedded_weights, weights_size = (size_t)tn_model.weights_bytes;
+#endif
     if (!weights_fit(weights, weights_size)) return TENON_ERROR_WEIGHTS;
 
-    tenon_context *context = calloc(1, sizeof *context);
+    tenon_context *context = allocate_context(&options);
     if (!context) return TENON_ERROR_MEMORY;
     context->weights = weights;
-    context->threads = options.threads ? (int32_t)tn_min(options.threads, TN_MAX_THREADS) : tn_system_cpus();
+    context->kernels = tn_model.kernels ? tn_model.kernels + (uint32_t)level * tn_model.kernel_count : NULL;
+    context->threads = count_threads(&options);
     context->next_key = options.seed * KEYS_BETWEEN_SEEDS;
-    context->memory.limit = tn_system_memory();
     context->owns_workers = context->threads > 1 && !options.workers;
     context->workers = context->owns_workers ? TENON_NAME(workers_create)() : options.workers;
-    if (!allocate_state(context) || (context->owns_workers && !context->workers)) {
+    if ((context->owns_workers && !context->workers) || !reserve_scratch(context)) {
         TENON_NAME(destroy)(context);
         return TENON_ERROR_MEMORY;
     }
+    fill_slots(context);
     *result = context;
     return TENON_OK;
 }
@@ -107,7 +163,5 @@ void TENON_NAME(destroy)(tenon_context *context) {
     if (!context) return;
     if (context->owns_workers && context->workers) context->workers->destroy(context->workers);
     tn_memory_release(&context->memory);
-    free(context->dims);
-    free(context->buffers);
-    free(context);
+    if (!context->memory.is_callers) tn_system_free(context, state_bytes());
 }

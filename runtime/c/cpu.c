@@ -40,6 +40,21 @@ const char *tn_cpu_missing(const char *const *features, int32_t index) {
     return NULL;
 }
 
+#elif defined(__arm__) && defined(__linux__)
+
+#include <string.h>
+#include <sys/auxv.h>
+
+#define HWCAP_BIT_NEON (1ul << 12)
+
+const char *tn_cpu_missing(const char *const *features, int32_t index) {
+    for (; *features; features++) {
+        bool present = !strcmp(*features, "neon") && getauxval(AT_HWCAP) & HWCAP_BIT_NEON;
+        if (!present && index-- == 0) return *features;
+    }
+    return NULL;
+}
+
 #else
 
 /* Nothing can be detected here, so every feature beyond the baseline counts as missing. */

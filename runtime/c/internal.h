@@ -26,13 +26,31 @@
 #define tn_pool_sweep TENON_NAME(tn_pool_sweep)
 #define tn_pool_start_run TENON_NAME(tn_pool_start_run)
 #define tn_memory_release TENON_NAME(tn_memory_release)
+#define tn_heap_take TENON_NAME(tn_heap_take)
+#define tn_heap_give TENON_NAME(tn_heap_give)
+#define tn_embedded_weights TENON_NAME(tn_embedded_weights)
 #define tn_fail TENON_NAME(tn_fail)
 
 #define TN_ALIGNMENT 64
 #define TN_MAX_THREADS 256
 #define TN_BUCKETS 256
 
-/* system.c */
+/* host_memory.py counts on this when it states the arena of a static model. */
+#define TN_CONTEXT_BYTES 5632
+
+#if defined(__unix__) || defined(__APPLE__)
+#define TN_HAS_SYSTEM 1
+#else
+#define TN_HAS_SYSTEM 0
+#endif
+
+/* heap.c: blocks of a given memory. Addresses are multiples of TN_ALIGNMENT, and sizes are rounded up to it. */
+typedef struct tn_gap *tn_heap;
+void *tn_heap_take(tn_heap *heap, size_t bytes);
+void tn_heap_give(tn_heap *heap, void *memory, size_t bytes);
+static inline size_t tn_aligned(size_t bytes) { return (bytes + TN_ALIGNMENT - 1) & -(size_t)TN_ALIGNMENT; }
+
+/* system.c, or bare.c */
 void *tn_system_allocate(size_t bytes); /* Aligned to TN_ALIGNMENT. */
 void tn_system_free(void *memory, size_t bytes);
 int32_t tn_system_cpus(void);
@@ -55,6 +73,8 @@ typedef struct {
 typedef struct {
     int64_t held, limit;
     int64_t peak, allocations;
+    bool is_callers; /* Everything comes from `heap`, and nothing from the system. */
+    tn_heap heap;
     tn_region arena, scratch;
     tn_block *live;
     tn_block *spare[TN_BUCKETS]; /* Put back during this run, by the bucket that they were taken for. */
@@ -77,6 +97,7 @@ struct tenon_context {
     int64_t *dims;
     void **buffers;
     const char *weights;
+    const tn_kernel *kernels; /* Those of the level that this processor runs. */
     int32_t threads;
     tenon_workers *workers;
     bool owns_workers;

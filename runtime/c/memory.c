@@ -1,8 +1,6 @@
 /* A context's memory: the arena, the scratch and a pool of size buckets, all counted against one limit. */
 #include "internal.h"
 
-#include <string.h>
-
 /* Sits in the TN_ALIGNMENT bytes before a pooled buffer. A live block is linked both ways, a spare one forwards. */
 struct tn_block {
     tn_block *next, **link;
@@ -15,7 +13,11 @@ static void *contents(tn_block *block) { return (char *)block + TN_ALIGNMENT; }
 static tn_block *block_of(void *buffer) { return (tn_block *)((char *)buffer - TN_ALIGNMENT); }
 
 static void give_back(tn_memory *memory, void *start, int64_t bytes) {
-    tn_system_free(start, (size_t)bytes);
+    if (memory->is_callers) {
+        tn_heap_give(&memory->heap, start, (size_t)bytes);
+    } else {
+        tn_system_free(start, (size_t)bytes);
+    }
     memory->held -= bytes;
 }
 
@@ -42,11 +44,14 @@ static void drop_spare_blocks(tn_memory *memory) {
 /* The system promises more than it has and kills the process later, so the limit is checked here. */
 static void *take(tn_memory *memory, int64_t bytes) {
     for (int attempt = 0; attempt < 2; attempt++) {
-        void *start = bytes <= memory->limit - memory->held ? tn_system_allocate((size_t)bytes) : NULL;
+        void *start = NULL;
+        if (bytes <= memory->limit - memory->held) {
+            start = memory->is_callers ? tn_heap_take(&memory->heap, (size_t)bytes) : tn_system_allocate((size_t)bytes);
+        }
         if (start) {
             memory->held += bytes;
             memory->peak = tn_max(memory->peak, memory->held);
-            memory->allocations++;
+            memory->allocations += !memory->is_callers;
             return start;
         }
         drop_spare_blocks(memory);
@@ -65,7 +70,7 @@ bool tn_region_reserve(tn_memory *memory, tn_region *region, int64_t bytes) {
     /* Inputs that lengthen a little on each run should not move the region each time. */
     int64_t exact = tn_max(bytes, TN_ALIGNMENT), roomy = tn_max(exact, region->bytes + region->bytes / 4);
     drop_region(memory, region);
-    if ((region->start = take(memory, roomy))) {
+    if (!memory->is_callers && (region->start = take(memory, roomy))) {
         region->bytes = roomy;
     } else if ((region->start = take(memory, exact))) {
         region->bytes = exact;
@@ -127,7 +132,7 @@ void *tn_pool_grow(tn_memory *memory, void *buffer, int64_t used, int64_t bytes)
     if (bytes <= block_of(buffer)->bytes) return buffer;
     void *larger = tn_pool_take(memory, tn_max(bytes, 2 * used));
     if (!larger && !(larger = tn_pool_take(memory, bytes))) return NULL;
-    memcpy(larger, buffer, (size_t)used);
+    __builtin_memcpy(larger, buffer, (size_t)used);
     tn_pool_put(memory, buffer);
     return larger;
 }

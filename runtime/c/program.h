@@ -83,20 +83,27 @@ typedef struct {
 } tn_call;
 
 typedef struct {
+    const char *name;
+    const char *const *cpu_features; /* Ends with NULL. */
+} tn_level;
+
+typedef struct {
     const char *weights_header; /* The bytes that the weights must start with. They include the build id. */
     uint64_t weights_bytes;
-    const char *const *cpu_features; /* Ends with NULL. */
+    uint32_t level_count, kernel_count;
+    const tn_level *levels; /* From the least demanding. */
     int32_t input_count, output_count;
     const tn_port *inputs, *outputs;
     uint32_t dim_count, buffer_count;
     const int64_t *first_dims; /* What `d` starts as. Some of its slots are constants. */
     uint32_t weight_count, placement_count;
     const tn_placement *weights, *placements;
-    const tn_kernel *kernels;
+    const tn_kernel *kernels; /* kernel_count of them for each level. */
     const tn_call *calls;
     const tn_slot *arguments;
     const char *const *origins;
     tn_slot arena_bytes;
+    int64_t scratch_bytes; /* The most that a part needs, among the launches whose sizes are constant. */
     uint32_t tenant_count;
     const tn_tenant *tenants;          /* One for each distinct size, to say who is at fault when memory runs out. */
     const char *const *output_origins; /* The source node of each output. */

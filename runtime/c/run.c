@@ -148,7 +148,7 @@ tenon_status tn_output(tenon_context *c, int32_t index, void **buffer, int64_t b
     tenon_tensor *output = &c->outputs[index];
     for (int32_t axis = 0; axis < output->rank; axis++) output->shape[axis] = c->dims[port->dims[axis]];
     /* The caller may have been promised more memory than there is, and filling it would kill the process. */
-    if (bytes > c->memory.limit) return no_room_for_output(c, index);
+    if (!c->memory.is_callers && bytes > c->memory.limit) return no_room_for_output(c, index);
     if (!output->data) {
         if (!(output->data = tn_pool_take(&c->memory, bytes))) return no_room_for_output(c, index);
         output->capacity = (uint64_t)bytes;

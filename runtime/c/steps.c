@@ -2,7 +2,6 @@
 #include "internal.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 /* Below this many flops, handing a part to another thread costs more than it saves. */
 #define LEAST_WORK_PER_PART 100000
@@ -18,8 +17,16 @@ int64_t tn_add(tenon_context *c, int64_t x, int64_t y) {
 }
 
 int64_t tn_mul(tenon_context *c, int64_t x, int64_t y) {
+#ifdef __wasm__
+    /* Here the builtin, or dividing the product again, calls a routine of the compiler's library. */
+    uint64_t a = x < 0 ? -(uint64_t)x : (uint64_t)x, b = y < 0 ? -(uint64_t)y : (uint64_t)y;
+    int64_t product = (int64_t)((uint64_t)x * (uint64_t)y);
+    bool overflows = a && b > ((uint64_t)INT64_MAX + ((x < 0) != (y < 0))) / a;
+#else
     int64_t product;
-    return __builtin_mul_overflow(x, y, &product) ? fault(c, TN_OVERFLOW) : product;
+    bool overflows = __builtin_mul_overflow(x, y, &product);
+#endif
+    return overflows ? fault(c, TN_OVERFLOW) : product;
 }
 
 int64_t tn_div(tenon_context *c, int64_t x, int64_t y) {
@@ -72,7 +79,7 @@ tenon_status tn_append(tenon_context *c, void **buffer, int64_t index, const voi
 }
 
 void tn_copy(void *to, const void *from, int64_t bytes) {
-    if (bytes) memcpy(to, from, (size_t)bytes);
+    if (bytes) __builtin_memcpy(to, from, (size_t)bytes);
 }
 
 uint64_t tn_random(tenon_context *c) { return c->next_key++; }
@@ -90,7 +97,7 @@ static void run_part(launch *launch, int32_t part) {
     const tn_slot *arguments = tn_model.arguments + launch->call->arguments;
     char *scratch = c->memory.scratch.start + launch->scratch_stride * part;
     int32_t fault = 0;
-    tn_model.kernels[launch->call->kernel].call(c->buffers, c->dims, arguments, scratch, &fault, part, launch->parts);
+    c->kernels[launch->call->kernel].call(c->buffers, c->dims, arguments, scratch, &fault, part, launch->parts);
     if (fault) atomic_store(&launch->fault, fault);
 }
 
@@ -101,9 +108,18 @@ static void run_part_on_any_thread(void *launch, int32_t part) {
     tn_swap_float_mode(mode);
 }
 
+static int32_t count_parts(const tenon_context *c, const tn_call *call) {
+    if (c->threads == 1) return 1;
+    return (int32_t)tn_min(c->threads, tn_max(1, c->dims[call->work] / LEAST_WORK_PER_PART));
+}
+
+static int64_t scratch_stride(tenon_context *c, const tn_call *call) {
+    return tn_add(c, c->dims[call->scratch_bytes], TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+}
+
 static tenon_status launch_one(tenon_context *c, const tn_call *call) {
-    int32_t parts = (int32_t)tn_min(c->threads, tn_max(1, c->dims[call->work] / LEAST_WORK_PER_PART));
-    int64_t stride = tn_add(c, c->dims[call->scratch_bytes], TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+    int32_t parts = count_parts(c, call);
+    int64_t stride = scratch_stride(c, call);
     if (!tn_region_reserve(&c->memory, &c->memory.scratch, tn_mul(c, stride, parts)) || c->fault) {
         return out_of_memory(c, c->dims[call->scratch_bytes], "a kernel's scratch");
     }
@@ -126,7 +142,7 @@ static void record(tenon_context *c, uint32_t position, int64_t start, int64_t e
     size_t head_count = sizeof head / sizeof *head;
     c->log[0] += (int64_t)(head_count + kernel->dim_count);
     if ((uint64_t)c->log[0] > c->log_capacity) return;
-    int64_t *entry = memcpy(c->log + used, head, sizeof head);
+    int64_t *entry = __builtin_memcpy(c->log + used, head, sizeof head);
     for (uint32_t i = 0; i < kernel->dim_count; i++) entry[head_count + i] = c->dims[dims[i]];
 }
 

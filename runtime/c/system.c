@@ -1,6 +1,8 @@
 /* What the runtime asks of the operating system, threads aside: memory, and the limits put on this process. */
 #include "internal.h"
 
+#if TN_HAS_SYSTEM
+
 #include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -114,3 +116,5 @@ int64_t tn_system_memory(void) {
     int64_t pages = sysconf(_SC_PHYS_PAGES);
     return pages > 0 ? tn_min(limit, pages * sysconf(_SC_PAGESIZE)) : limit;
 }
+
+#endif

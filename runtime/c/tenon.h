@@ -83,6 +83,10 @@ typedef struct tenon_options {
     int32_t threads;        /* 0: as many as the affinity mask and the container's quota allow. */
     uint64_t seed;          /* Of random ops. Equal seeds give equal sequences of runs. */
     tenon_workers *workers; /* Must outlive the context. NULL: the context starts its own when it needs them. */
+    /* Memory for all that the context needs, itself included, in place of the heap. It must outlive the context.
+     * With it, 0 threads means 1, since starting a thread takes memory from the system. */
+    uint64_t arena_bytes;
+    void *arena;
 } tenon_options;
 
 /* What a context holds, in bytes. Start from all zeros, and set struct_size to sizeof(tenon_memory_info). */
@@ -125,6 +129,9 @@ TENON_API const char *TENON_NAME(status_text)(tenon_status status);
 /* The index-th CPU feature that the kernels need and this processor lacks, or NULL after the last. */
 TENON_API const char *TENON_NAME(missing_cpu_feature)(int32_t index);
 
+/* The target whose kernels run on this processor, such as "x86-64-v3", or NULL if it can run none. */
+TENON_API const char *TENON_NAME(cpu_level)(void);
+
 TENON_API int32_t TENON_NAME(input_count)(void);
 TENON_API int32_t TENON_NAME(output_count)(void);
 
@@ -133,7 +140,7 @@ TENON_API const tenon_tensor_info *TENON_NAME(input_info)(int32_t index);
 TENON_API const tenon_tensor_info *TENON_NAME(output_info)(int32_t index);
 
 /* The weights are not copied or written: they must outlive the context, and be aligned to TENON_WEIGHTS_ALIGNMENT.
- * `options` may be NULL. On failure *context is NULL. */
+ * They may be NULL if the library embeds them. `options` may be NULL. On failure *context is NULL. */
 TENON_API tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const tenon_options *options,
                                           tenon_context **context);
 
@@ -169,8 +176,8 @@ TENON_API tenon_status TENON_NAME(record_launches)(tenon_context *context, int64
 /* Accepts NULL. */
 TENON_API void TENON_NAME(destroy)(tenon_context *context);
 
-/* Workers for several contexts to share, or NULL if memory ran out. Threads start when first needed.
- * End them with workers->destroy(workers), before this library is unloaded. */
+/* Workers for several contexts to share, or NULL if memory ran out or the target has no threads.
+ * Threads start when first needed. End them with workers->destroy(workers), before this library is unloaded. */
 TENON_API tenon_workers *TENON_NAME(workers_create)(void);
 
 #ifdef __cplusplus

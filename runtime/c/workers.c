@@ -2,6 +2,8 @@
  * every worker is busy with another context or no thread could be started. */
 #include "internal.h"
 
+#if TN_HAS_SYSTEM
+
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -176,3 +178,5 @@ tenon_workers *TENON_NAME(workers_create)(void) {
     self->cpus = tn_system_cpus();
     return &self->interface;
 }
+
+#endif

@@ -21,3 +21,10 @@ def make_writable_folder(path: Path) -> None:
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
+
+
+def check_writable_folder(path: Path) -> None:
+    """Makes nothing."""
+    with writing(path):
+        nearest = next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+        tempfile.TemporaryFile(dir=nearest).close()

@@ -13,7 +13,7 @@ from tenon.runtime.artifact import assemble
 
 
 def sanitizer(name):
-    return pytest.param([f"-fsanitize={name}", "-fno-sanitize-recover=all"], marks=pytest.mark.full, id=name)
+    return pytest.param([f"-fsanitize={name}", "-fno-sanitize-recover=all"], marks=pytest.mark.system, id=name)
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")

@@ -1,7 +1,5 @@
 import json
-import os
 import re
-import shutil
 from pathlib import Path
 
 import onnx
@@ -11,8 +9,6 @@ import tenon
 from tenon.backends import targets
 
 MARKUP = '</script><img src=x onerror="document.title=1"><!-- {{style}}'
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
 
 
 def data_of(html):
@@ -21,19 +17,6 @@ def data_of(html):
 
 def kernels_of(data):
     return [box for box in data["graphs"]["after"] if box["kind"] == "kernel"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("Chromium is not on PATH")
-    sync_api = pytest.importorskip("playwright.sync_api")
-    with sync_api.sync_playwright() as playwright:
-        # Chromium refuses to run as root with its sandbox.
-        browser = playwright.chromium.launch(executable_path=path, args=QUIET, chromium_sandbox=os.geteuid() != 0)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ def execute(args: argparse.Namespace) -> None:
     except TargetError:
         known = targets.TARGETS  # This machine can only compile for others.
 
+    known = known | {board: targets.resolve(board) for board in targets.BOARDS}
     if args.json:
         report.as_json(
             [
@@ -35,6 +36,10 @@ def execute(args: argparse.Namespace) -> None:
         return
     rows = []
     for name, target in known.items():
-        needs = " ".join(target.features) if name == target.name else f"this machine: {target.name}"
-        rows.append((name, target.arch, f"{target.registers} x {target.vector_bytes * 8} bits", needs))
-    report.table(rows, ("Target", "Architecture", "Vector registers", "Needs"))
+        needs, registers = " ".join(target.features), f"{target.registers} x {target.vector_bytes * 8} bits"
+        if name != target.name:
+            needs = f"this machine: {target.name}" if name == "native" else f"the same as {target.name}"
+        elif target.levels:
+            needs, registers = f"one of {', '.join(level.name for level in target.levels)}", "chosen at load"
+        rows.append((name, target.arch, registers, needs))
+    report.table(rows, ("Target", "Architecture", "Float registers", "Needs"))

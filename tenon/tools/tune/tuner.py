@@ -84,6 +84,12 @@ def tune(
 def open_stations(target: str, device: str | None, ray: str | None) -> Iterator[tuple[Target, list[Station]]]:
     """On a device, the native target is the device's."""
     machine = targets.resolve(target)
+    if machine.levels:
+        raise TargetError(
+            f"{machine.name} holds code for several CPUs. Tune for one, such as {machine.levels[1].name}."
+        )
+    if machine.platform.system != "linux":
+        raise TargetError(f"tuning measures on Linux, so it cannot be done for {machine.name}")
     if ray is not None:
         with cluster.stations(ray, machine, recipes.__name__) as stations:
             yield machine, stations

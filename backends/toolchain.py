@@ -1,0 +1,91 @@
+"""Runs the Clang, LLD and C libraries inside the `ziglang` package.
+
+Zig's own driver builds libraries on first use and keeps every product in its cache. So it runs in a throwaway folder,
+except where it links against a C library that takes a minute to build.
+"""
+
+import contextlib
+import functools
+import importlib.metadata
+import importlib.util
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tenon.backends import cache
+from tenon.errors import ArtifactError
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What C is compiled for, in Zig's names."""
+
+    triple: str
+    cpu: str
+
+    @property
+    def arch(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
+    def system(self) -> str:
+        return self.triple.split("-")[1].partition(".")[0]
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return "-target", self.triple, f"-mcpu={self.cpu}", "-fno-sanitize=undefined"
+
+    @property
+    def with_static_libc(self) -> "Platform":
+        if self.arch == "wasm32":
+            return replace(self, triple="wasm32-wasi")
+        return replace(self, triple=self.triple.partition(".")[0].replace("-gnu", "-musl"))
+
+
+@contextlib.contextmanager
+def workspace(files: Mapping[str, bytes] | None = None) -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="tenon-") as folder:
+            for name, content in (files or {}).items():
+                Path(folder, name).write_bytes(content)
+            yield Path(folder)
+    except OSError as error:
+        raise ArtifactError(f"cannot compile the model's library in a temporary folder: {error}") from error
+
+
+def zig(folder: Path, *arguments: str, keeps_libraries: bool = False) -> None:
+    shared = _library_cache() if keeps_libraries else None
+    # A bare environment, because variables such as CPATH would change the result.
+    environment = {"ZIG_GLOBAL_CACHE_DIR": str(shared or folder / "zig"), "ZIG_LOCAL_CACHE_DIR": str(folder / "zig")}
+    environment |= {"TMPDIR": str(folder), "PATH": os.environ.get("PATH", os.defpath)}
+    finished = subprocess.run(
+        [path(), *arguments], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+    )
+    if finished.returncode:
+        output = finished.stderr.decode(errors="replace").strip()[:2000]
+        raise ArtifactError(f"zig {arguments[0]} failed with status {finished.returncode}:\n{output}")
+
+
+@functools.cache
+def version() -> str:
+    return importlib.metadata.version("ziglang")
+
+
+@functools.cache
+def path() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise ArtifactError("compiling needs the ziglang package: pip install ziglang")
+    return Path(spec.origin).with_name("zig")
+
+
+def _library_cache() -> Path | None:
+    folder = cache.folder() / f"zig-{version()}"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        return folder
+    return None

@@ -1,0 +1,119 @@
+"""Makes the files of an export, and puts them in place."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tenon.backends import link
+from tenon.backends.bundle import Bundle
+from tenon.errors import ArtifactError, InputError
+from tenon.progress import Progress, Tracker
+from tenon.runtime.artifact import BUNDLE, Artifact
+from tenon.runtime.files import writing
+from tenon.runtime.module import Module, load
+from tenon.tools.export import names, texts
+
+_EXECUTABLE = "run"
+_LARGEST_EMBEDDED = 2**31 - 2**27
+"""Code reaches its data by 32-bit offsets."""
+
+Content = bytes | memoryview
+
+
+def export(
+    module: Module | str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    name: str | None = None,
+    *,
+    embed_weights: bool | None = None,
+    progress: Progress | None = None,
+) -> list[Path]:
+    """Writes what the module's target needs into the folder, and returns the files.
+
+    `module` may be the path of a .tenon file, whose name is then the default `name`. Weights are embedded by default
+    only for bare metal.
+    """
+    if isinstance(module, str | os.PathLike):
+        name = names.from_file_name(Path(module).stem) if name is None else name
+        module = load(module, verify=True)
+    if not isinstance(module, Module):
+        raise InputError(f"export takes a Module or the path of a .tenon file, not {type(module).__name__}")
+    if BUNDLE not in module._artifact.files:
+        raise ArtifactError("this module cannot be exported, since an older Tenon compiled it: compile it again")
+    job = _Export(module._artifact, names.check("model" if name is None else name), embed_weights, progress)
+    destination = Path(os.path.realpath(folder))
+    with writing(folder, ArtifactError):
+        if destination.exists() and not destination.is_dir():
+            raise OSError("it is not a folder")
+        # Files are gathered on the destination's file system, so that each can take its place in one step.
+        nearest = next(path for path in (destination, *destination.parents) if path.exists())
+        with tempfile.TemporaryDirectory(prefix=".tenon-", suffix=".partial", dir=nearest) as staging:
+            files = dict(job.files())
+            _move_in(files, Path(staging), destination)
+    return [Path(folder, file) for file in files]
+
+
+def _move_in(files: Mapping[str, Content], staging: Path, destination: Path) -> None:
+    for name, content in files.items():
+        if (destination / name).is_dir():
+            raise OSError(f"{name} is a folder there")
+        mode = 0o777 if name == _EXECUTABLE or name.endswith(".so") else 0o666
+        with open(os.open(staging / name, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(content)
+    destination.mkdir(parents=True, exist_ok=True)
+    for name in files:
+        os.replace(staging / name, destination / name)
+
+
+class _Export:
+    def __init__(self, artifact: Artifact, name: str, embed: bool | None, progress: Progress | None) -> None:
+        self.bundle, self.name, self.progress = Bundle.from_bytes(artifact.files[BUNDLE]), name, progress
+        self.manifest, self.weights, self.platform = artifact.manifest, artifact.weights.data, self.bundle.platform
+        self.is_bare = self.platform.system != "linux" and self.platform.arch != "wasm32"
+        self.is_embedded = self.is_bare if embed is None else bool(embed)
+        if self.is_embedded and len(self.weights) > _LARGEST_EMBEDDED:
+            raise InputError(f"weights of {len(self.weights)} bytes are too large to embed: keep them in their file")
+        self.embedded = self.weights if self.is_embedded else b""
+
+    def files(self) -> Iterator[tuple[str, Content]]:
+        name, stage = self.name, Tracker(self.progress, "libraries")
+        if not self.is_embedded:
+            yield f"{name}.weights", self.weights
+        objects = link.objects(self.bundle, self.platform, name, self.embedded)
+        header = texts.header(self.bundle, name, self.manifest.target, len(self.weights), self.is_embedded)
+        yield f"{name}.h", header.encode()
+        yield f"lib{name}.a", link.static_library(objects)
+        if self.platform.arch == "wasm32":
+            yield f"{name}.wasm", link.wasm_module(objects, self.bundle, name)
+            yield f"{name}.mjs", self._text("module.mjs.in", embedded=str(self.is_embedded).lower())
+        elif self.is_bare:
+            yield from self._example("bare_example.c.in", "add_library(example STATIC example.c)", "m")
+        else:
+            yield from self._example("example.c.in", "add_executable(example example.c)", "m;pthread")
+            yield f"lib{name}.so", link.shared_library(objects, self.platform, name, f"lib{name}.so")
+            yield f"{name}.py", self._text("wrapper.py.in", embedded=self.is_embedded)
+        stage.finish(f"for {self.manifest.target}")
+        if self.platform.system == "linux":
+            yield _EXECUTABLE, self._executable()
+
+    def _example(self, template: str, command: str, libraries: str) -> Iterator[tuple[str, Content]]:
+        yield "example.c", self._text(template, inputs=len(self.manifest.inputs), outputs=len(self.manifest.outputs))
+        yield "CMakeLists.txt", self._text("CMakeLists.txt.in", example=command, libraries=libraries)
+
+    def _executable(self) -> bytes:
+        stage = Tracker(self.progress, "executable")
+        platform, here = self.platform.with_static_libc, Path(__file__).parent
+        defines = [f"-DTENON_PREFIX={self.name}", f'-DWEIGHTS_FILE="{self.name}.weights"']
+        defines += [f"-DEMBEDDED={int(self.is_embedded)}"]
+        headers = {**self.bundle.runtime, "npy.h": (here / "npy.h").read_bytes()}
+        main = link.compile_c((here / "run.c").read_text(encoding="utf-8"), platform, headers, defines)
+        objects = {"main.o": main, **link.objects(self.bundle, platform, self.name, self.embedded)}
+        program = link.executable(objects, platform)
+        stage.finish("static, with musl")
+        return program
+
+    def _text(self, template: str, **values: object) -> bytes:
+        return texts.fill(template, self.name, **values).encode()
