@@ -34,6 +34,12 @@ class Target:
     """Zig's name for the CPU that the runtime is compiled for. It must run where the kernels cannot, to say so."""
     levels: tuple[Target, ...] = ()
     """If there are any, each has its own kernels in the library, and the last that the CPU runs is chosen at load."""
+    dot: str = ""
+    """The CPU feature, if it has one, that multiplies four pairs of bytes at once. Only modules that use it need it."""
+
+    def using_dot(self) -> Target:
+        features = (*self.features, self.dot)
+        return replace(self, features=features, llvm_attributes=(*self.llvm_attributes, f"+{self.dot}"))
 
     @property
     def platform(self) -> Platform:
@@ -55,7 +61,7 @@ def _x86(name: str, features: tuple[str, ...], vector_bytes: int, registers: int
 _V2 = ("sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_LINUX_FLAGS = {"sse4_2": "sse4.2", "bmi1": "bmi", "abm": "lzcnt"}
+_LINUX_FLAGS = {"sse4_2": "sse4.2", "bmi1": "bmi", "abm": "lzcnt", "avx512_vnni": "avx512vnni", "asimddp": "dotprod"}
 
 _X86_LEVELS = (
     _x86("x86-64-v2", _V2, 16, 16, 256 * KIB),
@@ -94,9 +100,12 @@ TARGETS: dict[str, Target] = {
 }
 """Within an architecture, the more capable come later."""
 
+_DOTS = {"x86-64-v4": "avx512vnni", "aarch64": "dotprod"}
+TARGETS |= {f"{name}+{dot.removeprefix('avx512')}": replace(TARGETS[name], dot=dot) for name, dot in _DOTS.items()}
+
 BOARDS = {
-    **dict.fromkeys(("raspberry-pi-3", "raspberry-pi-4", "raspberry-pi-5", "raspberry-pi-zero-2"), "aarch64"),
-    **dict.fromkeys(("jetson-nano", "jetson-orin", "rock-5"), "aarch64"),
+    **dict.fromkeys(("raspberry-pi-3", "raspberry-pi-4", "raspberry-pi-zero-2", "jetson-nano"), "aarch64"),
+    **dict.fromkeys(("raspberry-pi-5", "jetson-orin", "rock-5"), "aarch64+dotprod"),
     **dict.fromkeys(("raspberry-pi-2", "beaglebone-black"), "armv7"),
     "visionfive-2": "riscv64",
     **dict.fromkeys(("stm32f4", "nrf52840"), "cortex-m4"),
@@ -121,7 +130,8 @@ def resolve(name: str | Target) -> Target:
 
 def _levels_for(machine: str, features: set[str]) -> list[Target]:
     arch = _ARCHITECTURES.get(machine, machine)
-    return [t for t in TARGETS.values() if t.arch == arch and not t.levels and features.issuperset(t.features)]
+    plain = [target for target in TARGETS.values() if target.arch == arch and not target.levels]
+    return [target for target in plain if features.issuperset(filter(None, (*target.features, target.dot)))]
 
 
 @functools.cache

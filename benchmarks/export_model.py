@@ -59,6 +59,23 @@ def export_decoder(repo: str, path: str) -> None:
     _export(_Decoder(network), (ids, mask, past), path, inputs, outputs, dynamic)
 
 
+def export_digit_classifier(_: str, path: str) -> None:
+    """A small CNN, trained here."""
+    import model_inputs
+
+    torch.manual_seed(0)
+    images, labels = (torch.from_numpy(array[:-1000]) for array in model_inputs.digits())
+    nn = torch.nn
+    blocks = [[nn.Conv2d(a, b, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)] for a, b in ((1, 8), (8, 16))]
+    network = nn.Sequential(*blocks[0], *blocks[1], nn.Flatten(), nn.Linear(16 * 7 * 7, 10))
+    optimizer = torch.optim.Adam(network.parameters(), 3e-3)
+    for batch in (batch for _ in range(5) for batch in torch.randperm(len(labels)).split(50)):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(network(images[batch]), labels[batch]).backward()
+        optimizer.step()
+    _export(network, (images[:2],), path, ["x"], ["y"], [{0: torch.export.Dim.DYNAMIC}])
+
+
 def _export(
     module: torch.nn.Module, example: tuple, path: str, inputs: list[str], outputs: list[str], dynamic: Any = None
 ) -> None:
@@ -72,6 +89,7 @@ EXPORTERS = {
     "image-classifier": export_image_classifier,
     "speech-encoder": export_speech_encoder,
     "decoder": export_decoder,
+    "digit-classifier": export_digit_classifier,
 }
 
 if __name__ == "__main__":

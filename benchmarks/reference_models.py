@@ -109,6 +109,25 @@ class Seeded:
         onnx.save(onnx.helper.make_model(seeded, opset_imports=model.opset_import, ir_version=7), path)
 
 
+@dataclass(frozen=True)
+class Quantised:
+    """Another model in QDQ form, by ONNX Runtime's quantiser at its best settings for x86."""
+
+    model: str
+
+    def write(self, path: Path) -> None:
+        from onnxruntime import quantization
+
+        crops = iter(inputs.photographs(24, seed=1))
+
+        class Reader(quantization.CalibrationDataReader):
+            def get_next(self) -> Arrays | None:
+                return next(crops, None)
+
+        types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
+        quantization.quantize_static(fetch(self.model), path, Reader(), per_channel=True, **types)
+
+
 def _run(*arguments: str) -> None:
     result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
     if result.returncode:
@@ -193,14 +212,22 @@ MODELS |= {
     "whisper": Model(Exported("openai/whisper-tiny", "speech-encoder"), {"1x80x3000": inputs.spectrogram}),
 }
 
+# The peers saturate sums on a CPU without VNNI, so their answers are only near the exact ones.
+MODELS |= {
+    f"{name}_q": Model(
+        Quantised(name), {"1x3x224x224": lambda: inputs.photographs(1, seed=2)[0]}, cosine_distance, 5e-2
+    )
+    for name in ("resnet18", "resnet50")
+}
+
 
 def folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tenon", "models")
 
 
-def fetch(name: str) -> Path:
+def fetch(name: str, source: Source | None = None) -> Path:
     """The model's ONNX file, downloaded or exported first if the cache lacks it."""
-    source, path = MODELS[name].source, folder() / f"{name}.onnx"
+    source, path = source or MODELS[name].source, folder() / f"{name}.onnx"
     if path.exists():
         return path
     print(f"Fetching {name} into {folder()}", file=sys.stderr)

@@ -15,7 +15,7 @@ from tenon.ir import dims, winograd
 from tenon.ir.choices import Variant
 from tenon.ir.core import Block, Node, Op
 from tenon.ir.dims import Expr
-from tenon.ir.types import F32, Array, TensorType
+from tenon.ir.types import F32, I8, I16, I32, Array, DType, TensorType
 
 _KEY_DIGITS = 16
 
@@ -69,6 +69,8 @@ class Unpack(PackedWeights):
     axis: int
     order: tuple[int, ...]
     groups: int = 1
+    dtype: DType | None = None
+    """What the stored values are widened to, if anything."""
 
     @property
     def group_size(self) -> int:
@@ -81,7 +83,7 @@ class Unpack(PackedWeights):
     def infer(self, packed: TensorType) -> TensorType:
         valid = sorted((self.axis, *self.order)) == list(range(len(self.shape))) and min(self.width, self.groups) > 0
         self.expect(valid and packed.shape == self.packed_shape, "the panels do not match the shape", packed)
-        return TensorType(packed.dtype, self.shape)
+        return TensorType(packed.dtype if self.dtype is None else self.dtype, self.shape)
 
     def pack(self, weights: Array) -> Array:
         groups, panels, *others, width = self.packed_shape
@@ -93,7 +95,46 @@ class Unpack(PackedWeights):
     def evaluate(self, packed: Array) -> Array:
         groups, panels, *others, width = self.packed_shape
         columns = np.moveaxis(packed, -1, 2).reshape(groups, panels * width, *others)[:, : self.group_size]
-        return columns.reshape(self.shape[self.axis], *others).transpose(np.argsort((self.axis, *self.order)))
+        weights = columns.reshape(self.shape[self.axis], *others).transpose(np.argsort((self.axis, *self.order)))
+        return weights if self.dtype is None else weights.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Interleaved(PackedWeights):
+    """Integer weights in the panels of `Unpack`, but with each `run` steps of the depth side by side, as an instruction
+    for dot products reads them. The stored axes are: group, panel, run, place in the panel, place in the run.
+
+    They are read as int32. The product's other operand is promised to have only values that fit `left`.
+    """
+
+    name = "kernel.interleaved"
+    axis: int
+    order: tuple[int, ...]
+    groups: int
+    run: int
+    left: DType
+
+    @property
+    def _panels(self) -> Unpack:
+        return Unpack(self.shape, self.width, self.axis, self.order, self.groups, I32)
+
+    def infer(self, packed: TensorType) -> TensorType:
+        result = self._panels.infer(TensorType(packed.dtype, self._panels.packed_shape))
+        groups, panels, *depth, width = self._panels.packed_shape
+        fits = self.run > 0 and packed.shape == (groups, panels, -(-math.prod(depth) // self.run), width, self.run)
+        self.expect(fits and packed.dtype in (I8, I16), "the panels do not match the shape", packed)
+        return result
+
+    def pack(self, weights: Array) -> Array:
+        groups, panels, *_, width = self._panels.packed_shape
+        flat = self._panels.pack(weights).reshape(groups, panels, -1, width)
+        padded = np.pad(flat, [(0, 0), (0, 0), (0, -flat.shape[2] % self.run), (0, 0)])
+        return np.ascontiguousarray(padded.reshape(groups, panels, -1, self.run, width).swapaxes(-1, -2))
+
+    def evaluate(self, packed: Array) -> Array:
+        groups, panels, *depth, width = shape = self._panels.packed_shape
+        flat = packed.swapaxes(-1, -2).reshape(groups, panels, -1, width)
+        return self._panels.evaluate(flat[:, :, : math.prod(depth)].reshape(shape))
 
 
 @dataclass(frozen=True)

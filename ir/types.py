@@ -17,6 +17,9 @@ DType: TypeAlias = np.dtype[Any]
 MAX_RANK = 16
 
 BOOL: DType = np.dtype(np.bool_)
+I8: DType = np.dtype(np.int8)
+U8: DType = np.dtype(np.uint8)
+I16: DType = np.dtype(np.int16)
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
 U64: DType = np.dtype(np.uint64)

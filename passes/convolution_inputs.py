@@ -8,6 +8,7 @@ from tenon.ir.core import Graph, Node, Value
 from tenon.ir.kernel import WinogradWeights
 from tenon.ir.rewrite import rewrite
 from tenon.passes.manager import Changes, Options
+from tenon.passes.patterns import only_widens
 
 
 def prepare_convolution_inputs(graph: Graph, options: Options) -> Changes:
@@ -29,7 +30,8 @@ def subsample_first(node: Node) -> Value | None:
     """conv(x, 1x1, strides) -> conv(x[::strides], 1x1), since spaced-out rows use only part of a cache's sets"""
     match node:
         case Node(nn.Conv() as op, [x, w]) if set(w.shape[2:]) == {1} and set(op.strides) != {1}:
-            if any(amount != 0 for amount in op.before + op.after):
+            # A narrower input is copied row by row anyway, as it is widened.
+            if any(amount != 0 for amount in op.before + op.after) or (x.producer and only_widens(x.producer)):
                 return None
             batch, channels, _ = op.split(x.shape)
             sizes = op.join(batch, channels, op.split(node.output.shape)[2])

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from tenon.ir import nn
 from tenon.ir.core import Block, Node, Value
 from tenon.ir.kernel import Fused, PackedWeights, WinogradWeights
+from tenon.passes.patterns import only_widens
 
 MAX_MEMBERS = 64
 _MAX_ROW_PASSES = 3
@@ -38,6 +39,7 @@ class Read(enum.Enum):
     PICKED = "by a gather, any number of times"
     MANY = "each element many times"
     INNER_LOOP = "in the innermost loop of a matrix product"
+    WINDOW = "by each window that holds it"
     STORED = "only from memory"
 
 
@@ -89,6 +91,10 @@ class Group:
     def accepts(self, node: Node) -> bool:
         read, op = self.access(node.output).read, node.op
         if read is Read.STORED or len(self.members) >= MAX_MEMBERS:
+            return False
+        if read in (Read.INNER_LOOP, Read.WINDOW, Read.OVERLAPPING) and only_widens(node):
+            return True
+        if read is Read.WINDOW:
             return False
         if isinstance(op, _VIEWS):
             is_read_once = read in (Read.ALIGNED, Read.ONCE)
@@ -157,6 +163,8 @@ class Group:
                 read = Read.OVERLAPPING
             case nn.MatMul() | nn.Conv() if self.family not in ("depthwise", "winograd"):
                 read = Read.ONCE if position == 1 else Read.INNER_LOOP
+            case nn.Windowed() if position == 0:
+                read = Read.WINDOW
             case _:
                 read = Read.STORED
         return Access(read, (node, position))

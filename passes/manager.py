@@ -32,6 +32,9 @@ class Layouts(Protocol):
 
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int: ...
 
+    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: DType) -> tuple[int, int, DType]:
+        """The `width`, `run` and `left` of `Interleaved`."""
+
     def winograd(self, op: Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         """None where the direct convolution is about as fast."""
 

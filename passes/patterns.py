@@ -7,7 +7,7 @@ import numpy as np
 from tenon.ir import nn
 from tenon.ir.core import Node, Value
 from tenon.ir.rewrite import has_one_use
-from tenon.ir.types import F32, F64, DType
+from tenon.ir.types import F32, F64, I32, Array, DType, is_float, is_integer
 
 
 def scalar(value: Value) -> float | None:
@@ -26,6 +26,32 @@ def uniform(value: Value) -> float | None:
         return None
     bits = array.view(f"u{array.itemsize}")
     return float(array.flat[0]) if bits.flat[0] == bits.flat[-1] and np.all(bits == bits.flat[0]) else None
+
+
+def stored_constant(value: Value) -> Array | None:
+    """A constant's array, which may be of a narrower dtype that a cast widens."""
+    match value.producer:
+        case Node(nn.Cast(), [source]) if is_widening(value.producer):
+            value = source
+    return nn.constant_of(value)
+
+
+def is_widening(node: Node) -> bool:
+    """Whether it casts 8 or 16 bits to the 32 that they are computed in, which loses nothing."""
+    if not isinstance(node.op, nn.Cast) or node.op.dtype not in (F32, I32):
+        return False
+    source = node.inputs[0].dtype
+    return source.itemsize <= 2 and (is_integer(source) or (is_float(source) and node.op.dtype == F32))
+
+
+def only_widens(node: Node | None, steps: int = 3) -> bool:
+    """Whether it is a widening cast, perhaps followed by a few steps with single numbers, as in dequantising."""
+    match node:
+        case Node(nn.Cast(), [x]) if x.dtype == I32 and node.output.dtype == F32:
+            return steps > 0 and only_widens(x.producer, steps - 1)
+        case Node(nn.Elementwise("add" | "sub" | "mul"), [x, number]) if number.type.size == 1:
+            return steps > 0 and only_widens(x.producer, steps - 1)
+    return node is not None and is_widening(node)
 
 
 def is_close(found: float, number: float, dtype: DType) -> bool:

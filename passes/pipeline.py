@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from tenon.errors import ModelError
 from tenon.ir.core import Graph
 from tenon.passes.arithmetic_optimization import optimize_arithmetic
+from tenon.passes.auto_mixed_precision import mix_precision
 from tenon.passes.bufferize import bufferize
 from tenon.passes.common_subgraph_elimination import eliminate_common_subgraphs
 from tenon.passes.constant_folding import fold_constants
@@ -15,11 +16,13 @@ from tenon.passes.convolution_inputs import prepare_convolution_inputs
 from tenon.passes.debug_stripper import strip_debug_ops
 from tenon.passes.function_optimization import inline_functions
 from tenon.passes.fusion import form_kernels
+from tenon.passes.integer_kernels import prepare_integer_kernels
 from tenon.passes.layout_optimizer import choose_layouts
 from tenon.passes.loop_optimization import optimize_loops
 from tenon.passes.manager import Changes, Options, Pass
 from tenon.passes.memory_optimization import plan_memory
 from tenon.passes.prune_unused_nodes import prune_unused_nodes
+from tenon.passes.quantized_products import multiply_in_integers
 from tenon.passes.remapping import remap
 from tenon.passes.shape_optimization import optimize_shapes
 from tenon.passes.weight_packing import pack_weights
@@ -38,10 +41,11 @@ OPTIMIZERS: dict[str, str] = {
     "loop_optimization": "Removes dead branches, unrolls short loops, and hoists what a loop does not change",
     "function_optimization": "Inlines calls",
     "debug_stripper": "Removes checks that were written for debugging. Off by default",
+    "auto_mixed_precision": "Stores weights, and the tensors that products read, in fp16. Off by default",
     "memory_optimization": "Orders kernels for a low peak, reuses dead memory, and writes straight into concats",
 }
 
-OFF_BY_DEFAULT = frozenset({"debug_stripper"})
+OFF_BY_DEFAULT = frozenset({"debug_stripper", "auto_mixed_precision"})
 
 
 def _bufferize(graph: Graph, options: Options) -> Changes:
@@ -64,6 +68,8 @@ PORTABLE = [
     Pass("debug_stripper", strip_debug_ops, "debug_stripper"),
     Pass("function_optimization", inline_functions, "function_optimization"),
     _PRUNE,
+    # Before folding turns the integer weights into floats.
+    Pass("quantized_products", multiply_in_integers, "remapping"),
     _SHAPES,
     _FOLD,
     Pass("loop_optimization", optimize_loops, "loop_optimization"),
@@ -80,10 +86,12 @@ PORTABLE = [
     _ARITHMETIC,
     _MERGE,
     _PRUNE,
+    Pass("auto_mixed_precision", mix_precision, "auto_mixed_precision"),
 ]
 """From `nn` to `nn`, for any target."""
 
 TO_KERNELS = [
+    Pass("integer_kernels", prepare_integer_kernels, "layout_optimizer"),
     Pass("winograd", choose_winograd, "winograd"),
     Pass("convolution_inputs", prepare_convolution_inputs),
     Pass("weight_packing", pack_weights, "layout_optimizer"),

@@ -1,12 +1,18 @@
 """Stores constant weights in the panels that their schedule reads, so that no run has to pack them."""
 
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
 from tenon.ir import dims, nn
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
+from tenon.ir.dims import Dim
 from tenon.ir.kernel import Unpack
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import Array
 from tenon.passes.manager import Changes, Options
+from tenon.passes.patterns import stored_constant
 
 
 def pack_weights(graph: Graph, options: Options) -> Changes:
@@ -16,9 +22,10 @@ def pack_weights(graph: Graph, options: Options) -> Changes:
         if not isinstance(node.op, nn.MatMul | nn.Conv) or options.layouts is None:
             return None
         x, w = node.inputs
-        array = nn.constant_of(w)
-        if array is None or array.size == 0 or (layout := _layout(node, array.shape, options)) is None:
+        array = stored_constant(w)
+        if array is None or array.size == 0 or (layout := _layout(node, array, options)) is None:
             return None
+        layout = layout if array.dtype == w.dtype else replace(layout, dtype=w.dtype)
         if (w, layout) not in packed:
             packed[w, layout] = layout.pack(array)
         return emit(node.op, x, emit(layout, nn.constant(packed[w, layout])))
@@ -26,17 +33,32 @@ def pack_weights(graph: Graph, options: Options) -> Changes:
     return rewrite(graph, [packed_weights])
 
 
-def _layout(node: Node, shape: tuple[int, ...], options: Options) -> Unpack | None:
+def _layout(node: Node, weights: Array, options: Options) -> Unpack | None:
     assert options.layouts is not None
-    result, rank, layouts = node.output, len(shape), options.layouts.choosing(node.choice)
+    if isinstance(op := node.op, nn.Conv) and op.is_depthwise(node.inputs[1]):
+        return Unpack(weights.shape, len(weights), 0, (*range(2, weights.ndim), 1)) if op.channels_last else None
+    if (product := as_product(node, weights.shape)) is None:
+        return None
+    width = options.layouts.choosing(node.choice).panel_width(*product.sizes, weights.dtype)
+    return Unpack(weights.shape, width, product.axis, product.order, product.groups)
+
+
+class Product(NamedTuple):
+    """A dense convolution or a matrix product, as `Unpack` sees its weights."""
+
+    sizes: tuple[Dim, int, int]
+    """Rows, columns and depth."""
+    axis: int
+    order: tuple[int, ...]
+    groups: int
+
+
+def as_product(node: Node, shape: tuple[int, ...]) -> Product | None:
+    result, rank = node.output, len(shape)
     if isinstance(op := node.op, nn.Conv):
-        order = (*range(2, rank), 1)
-        if op.is_depthwise(node.inputs[1]):
-            return Unpack(shape, shape[0], 0, order) if op.channels_last else None
         batch, _, space = op.split(result.shape)
-        problem = batch * dims.product(space), shape[0] // op.groups, dims.product(shape[1:])
-        return Unpack(shape, layouts.panel_width(*problem, result.dtype), 0, order, op.groups)
+        sizes = batch * dims.product(space), shape[0] // op.groups, math.prod(shape[1:])
+        return Product(sizes, 0, (*range(2, rank), 1), op.groups)
     if any(dim != 1 for dim in shape[:-2]):
         return None
-    width = layouts.panel_width(dims.product(result.shape[:-1]), shape[-1], shape[-2], result.dtype)
-    return Unpack(shape, width, rank - 1, tuple(range(rank - 1)))
+    return Product((dims.product(result.shape[:-1]), shape[-1], shape[-2]), rank - 1, tuple(range(rank - 1)), 1)

@@ -1,7 +1,7 @@
 """What a compiled module says about itself, and its JSON form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 import ml_dtypes
@@ -62,6 +62,24 @@ class KernelCost:
 
 
 @dataclass(frozen=True)
+class LayerPrecision:
+    name: str
+    op: str
+    precision: str
+    error: float | None = None
+    """What lowering this layer alone does to its result, relative to that result. Known only after validation."""
+
+
+@dataclass(frozen=True)
+class PrecisionReport:
+    precision: str
+    layers: tuple[LayerPrecision, ...]
+    metric: str = ""
+    fp32_score: float | None = None
+    score: float | None = None
+
+
+@dataclass(frozen=True)
 class Manifest:
     target: str
     arch: str
@@ -75,6 +93,8 @@ class Manifest:
     arena_formula: str
     costs: Mapping[str, KernelCost] | None = None
     """By kernel symbol. None for a module that cannot be profiled."""
+    precision: PrecisionReport | None = None
+    """None for a module that computes as its model says."""
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Manifest":
@@ -95,6 +115,7 @@ class Manifest:
             arena_bytes=field(data, "arena_bytes", int),
             arena_formula=field(data, "arena_formula", str),
             costs=_costs_from_json(field(data, "costs", dict)) if "costs" in data else None,
+            precision=_precision_from_json(data["precision"]) if "precision" in data else None,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -110,6 +131,7 @@ class Manifest:
             "arena_bytes": self.arena_bytes,
             "arena_formula": self.arena_formula,
             **({} if self.costs is None else {"costs": _costs_to_json(self.costs)}),
+            **({} if self.precision is None else {"precision": asdict(self.precision)}),
         }
 
 
@@ -126,6 +148,20 @@ def _items(data: object, key: str, *kinds: type) -> tuple[Any, ...]:
     if not all(isinstance(item, kinds) for item in items):
         raise ValueError(f"the manifest's {key!r} is malformed")
     return tuple(items)
+
+
+def _precision_from_json(data: Any) -> PrecisionReport:
+    def number(source: Any, key: str) -> float | None:
+        return None if source.get(key) is None else field(source, key, float)
+
+    layers = tuple(
+        LayerPrecision(
+            field(each, "name", str), field(each, "op", str), field(each, "precision", str), number(each, "error")
+        )
+        for each in _items(data, "layers", dict)
+    )
+    names = field(data, "precision", str), field(data, "metric", str)
+    return PrecisionReport(names[0], layers, names[1], number(data, "fp32_score"), number(data, "score"))
 
 
 def _costs_from_json(data: Mapping[str, object]) -> dict[str, KernelCost]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tenon.runtime import artifact
 from tenon.runtime.dim_names import DimNames
-from tenon.runtime.manifest import LaunchInfo, TensorInfo
+from tenon.runtime.manifest import LaunchInfo, PrecisionReport, TensorInfo
 from tenon.runtime.native import Library
 from tenon.runtime.session import Session
 
@@ -44,6 +44,11 @@ class Module:
     def launches(self) -> tuple[LaunchInfo, ...]:
         """The kernel calls, in program order."""
         return self._artifact.manifest.launches
+
+    @property
+    def precision_report(self) -> PrecisionReport | None:
+        """What became of each layer, if the module was compiled in a lower precision."""
+        return self._artifact.manifest.precision
 
     @property
     def arena_formula(self) -> str:

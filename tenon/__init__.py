@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 __all__ = [
     "OPTIMIZERS",
     "ArtifactError",
+    "Calibration",
     "Graph",
     "InputError",
     "ModelError",
@@ -24,6 +25,7 @@ __all__ = [
     "TenonError",
     "UnsupportedError",
     "__version__",
+    "calibrate",
     "compile",
     "export",
     "import_model",
@@ -39,6 +41,8 @@ __all__ = [
 
 # Each name is imported on first use, so that loading and running a module import neither TVM nor ONNX.
 _HOMES = {
+    "calibrate": "tenon.compiler",
+    "Calibration": "tenon.precision.calibration",
     "compile": "tenon.compiler",
     "import_model": "tenon.compiler",
     "optimize": "tenon.compiler",
@@ -59,9 +63,10 @@ _SUBMODULES = ("onnx_backend",)
 
 if TYPE_CHECKING:
     from tenon import onnx_backend
-    from tenon.compiler import compile, import_model, optimize
+    from tenon.compiler import calibrate, compile, import_model, optimize
     from tenon.ir.core import Graph
     from tenon.passes.pipeline import OPTIMIZERS
+    from tenon.precision.calibration import Calibration
     from tenon.progress import Stage
     from tenon.runtime.module import Module, load
     from tenon.runtime.session import Session

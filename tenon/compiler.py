@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import gc
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from tenon import tuned
 from tenon.autotune import records
 from tenon.backends import cpu, host, targets
-from tenon.errors import ArtifactError, ModelError, UnsupportedError
+from tenon.errors import ArtifactError, ModelError
 from tenon.frontend.importer import Importer
 from tenon.ir.core import Graph
 from tenon.ir.exec import kernel_bodies
@@ -21,11 +24,15 @@ from tenon.ir.verifier import verify
 from tenon.outputs import keep_outputs, load_part
 from tenon.passes import pipeline
 from tenon.passes.manager import Options, Report, run_passes
+from tenon.precision.calibration import Calibration
+from tenon.precision.metrics import Metric
+from tenon.precision.ranges import DEFAULT_METHOD
+from tenon.precision.request import Request, lower_precision
 from tenon.progress import Progress, Stage, Tracker
+from tenon.runtime.manifest import PrecisionReport
 from tenon.runtime.module import Module, from_build
 
 Shapes = Mapping[str, Sequence[int | str]]
-PRECISIONS = ("fp32",)
 
 
 @contextmanager
@@ -85,21 +92,34 @@ def compile(
     constants: Mapping[str, Any] | None = None,
     optimizers: Mapping[str, bool] | None = None,
     precision: str = "fp32",
-    *,
+    calibration: Any = None,
     tuning: str | os.PathLike[str] | None = None,
+    *,
+    calibration_method: str | None = None,
+    op_lists: Mapping[str, Sequence[str]] | None = None,
+    keep_fp32: Sequence[str] = (),
+    validation: Any = None,
+    metric: Metric = "cosine",
+    max_accuracy_drop: float | None = None,
     outputs: Sequence[str] | None = None,
     dump: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Module:
     """Compiles a model, given as `import_model` takes it or as a graph.
 
+    docs/precision.md explains `precision` and the arguments that go with it.
     `tuning` is a file of records from `tune`. `dump` is a folder for the IR after each pass, the host program and
     each kernel's assembly.
     """
-    if precision not in PRECISIONS:
-        raise UnsupportedError(f"the precision {precision!r} is not available. Choose from: {', '.join(PRECISIONS)}.")
     machine = targets.resolve(target)
     options = pass_options(machine, optimizers)
+    if precision == "fp32" and "auto_mixed_precision" in options.enabled:
+        precision = "fp16"
+    optimizers = {**(optimizers or {}), "auto_mixed_precision": False}
+    options = pass_options(machine, optimizers)
+    request = Request(
+        precision, calibration, calibration_method, op_lists, keep_fp32, validation, metric, max_accuracy_drop
+    )
     folder = _Dump(dump)
     recorded = None if tuning is None else records.read(tuning)
 
@@ -118,10 +138,40 @@ def compile(
             machine, {**tuned.recorded_switches(graph, recorded, machine.name), **(optimizers or {})}
         )
     run_passes(graph, pipeline.PORTABLE, options, after_pass)
+    report = lower_precision(graph, request, functools.partial(_build_here, enabled=options.enabled), progress)
+    if report is not None:
+        folder.write_graph(precision, graph)
     if recorded is not None:
         tuned.apply_records(graph, options, recorded, machine.name, progress)
     run_passes(graph, [*pipeline.TO_KERNELS, *pipeline.TO_EXEC], options, after_pass)
-    return generate_code(graph, machine, dump, progress)
+    return generate_code(graph, machine, dump, progress, report)
+
+
+@_collector_paused()
+def calibrate(
+    model: Any,
+    samples: Any,
+    method: str = DEFAULT_METHOD,
+    *,
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    optimizers: Mapping[str, bool] | None = None,
+    outputs: Sequence[str] | None = None,
+    progress: Progress | None = None,
+) -> Calibration:
+    """The ranges that `compile(precision="int8")` needs, from an iterable of inputs or a folder of them."""
+    request = Request("int8", samples, method)
+    options = Options(pipeline.enabled_optimizers(optimizers) - {"auto_mixed_precision"})
+    graph = import_model(model, shapes, constants, outputs=outputs)
+    run_passes(graph, pipeline.PORTABLE, options)
+    return request.table(graph, functools.partial(_build_here, enabled=options.enabled), progress)
+
+
+def _build_here(graph: Graph, enabled: frozenset[str]) -> Module:
+    """For measuring values, which are the same on every target up to rounding. It consumes the graph."""
+    machine = targets.resolve("native")
+    run_passes(graph, [*pipeline.TO_KERNELS, *pipeline.TO_EXEC], Options(enabled, cpu.Layouts(machine)))
+    return generate_code(graph, machine)
 
 
 def pass_options(machine: targets.Target, optimizers: Mapping[str, bool] | None) -> Options:
@@ -133,10 +183,15 @@ def pass_options(machine: targets.Target, optimizers: Mapping[str, bool] | None)
 
 @_collector_paused()
 def generate_code(
-    graph: Graph, machine: targets.Target, dump: str | os.PathLike[str] | None = None, progress: Progress | None = None
+    graph: Graph,
+    machine: targets.Target,
+    dump: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    precision: PrecisionReport | None = None,
 ) -> Module:
     """The module for a graph in the `exec` dialect."""
     bodies, were_cached = kernel_bodies(graph), list[bool]()
+    machine = cpu.with_features_used(machine, bodies.values())
     stage = Tracker(progress, "kernels", len(bodies))
 
     def after_kernel(cached: bool) -> None:
@@ -148,7 +203,8 @@ def generate_code(
 
     stage = Tracker(progress, "link")
     build = host.build(graph, kernels, machine)
-    module = from_build(build.facts, build.library, build.weights, build.bundle)
+    facts = build.facts | ({} if precision is None else {"precision": json.loads(json.dumps(asdict(precision)))})
+    module = from_build(facts, build.library, build.weights, build.bundle)
     stage.finish(f"{len(build.library) / 1000:.1f} kB of code")
     if dump is not None:
         folder = _Dump(dump)

@@ -17,6 +17,7 @@ from tenon.backends.cpu.code import Register
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.rows import RowReductions
+from tenon.backends.cpu.staging import Staging
 from tenon.backends.cpu.tiles import Place, Rows
 from tenon.backends.cpu.tiling import lead, typical
 from tenon.backends.cpu.vectors import LINE_BYTES
@@ -102,14 +103,18 @@ class _Attention:
     def _score(self, index: Sequence[Dim], first: Dim, count: Dim) -> None:
         code, product, tiling = self.code, self.scores, self.tilings[self.scores]
         register_tile, tiles = product.register_tile(tiling), Rows(self.frame, count, tiling.rows)
+        staging = Staging(product, register_tile, self.block_rows) if product.left_is_narrow() else None
+        if staging:
+            with code.loop(count, limit=self.block_rows) as row:
+                staging.fill(row, self._at_row(index, first + row))
         with code.loop(self.panels[product]) as panel, code.loop(tiles.count) as tile:
             top, height = tiles.tile(tile)
             rows = [self._at_row(index, first + top + row) for row in range(tiling.rows)]
             tiles.for_height(
                 height,
-                lambda height: register_tile.sum(
+                lambda height: (staging.tile if staging else register_tile).sum(
                     height,
-                    left=product.left_rows(rows),
+                    left=staging.rows(top) if staging else product.left_rows(rows),
                     panel=Place(self.packed[product], panel * product.depth * tiling.width),
                     result=Place(self.block, top * self.stride + panel * tiling.width),
                     stride=self.stride,

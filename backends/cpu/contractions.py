@@ -2,7 +2,7 @@
 
 for each batch, band of rows and block of strips:    shared among threads, tile by tile
     pack the block, unless it was packed when compiling
-    for each tile of rows, and each strip of one or a few panels:
+    for each tile of rows, widened first if they are narrow, and each strip of one or a few panels:
         for each panel: sum the tile in registers, prefetching the next block
         apply the fused ops to the strip and store it, prefetching for the next tile
 """
@@ -19,6 +19,7 @@ from tenon.backends.cpu import maps
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.rows import is_costly
+from tenon.backends.cpu.staging import Staging
 from tenon.backends.cpu.tiles import Place, Prefetch, Rows
 from tenon.backends.cpu.tiling import Tiling, cached_count, lead, typical
 from tenon.backends.expressions import indices
@@ -36,7 +37,7 @@ def schedule(frame: Frame) -> Dim:
     """Writes the kernel, and returns its cost in flops."""
     (contraction,) = frame.algorithm.contractions
     product = Product(frame, contraction)
-    if product.packing is not None and product.packing.width == 1 < frame.lanes:
+    if product.packing is not None and product.dot is None and product.packing.width == 1 < frame.lanes:
         return maps.schedule(frame)  # too few columns to fill a vector, so vectors run along the depth
     # Rows are numbered along lines. One line holds them all, unless that would divide by a run-time size.
     axes = product.row_axes
@@ -52,10 +53,11 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     group = _panels_finished_together(product, tiling)
     strip = replace(tiling, vectors=group * tiling.vectors)
     sums = code.allocate(product.computed, strip.rows * strip.width)
-    itemsize = np.dtype(product.computed).itemsize
+    itemsize = np.dtype(product.computed if product.narrow_weights is None else product.narrow_weights).itemsize
+    staging = Staging(product, register_tile, tiling.rows) if product.left_is_narrow() else None
 
     # A block of strips stays in the second cache while the rows pass by.
-    strip_count, panel_size = dims.ceildiv(product.columns, strip.width), product.depth * tiling.width
+    strip_count, panel_size = dims.ceildiv(product.columns, strip.width), product.stored_depth * tiling.width
     strip_size, strip_bytes = group * panel_size, typical(product.depth) * strip.width * itemsize
     per_block = cached_count(knobs, "block", frame.target.l2_bytes // 4, strip_bytes, 1, strip_count)
     blocks = dims.ceildiv(strip_count, per_block)
@@ -68,7 +70,7 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     bands = 1 if blocks == 1 else _count_bands(product, tiling, tiles)
     per_band = code.let(dims.ceildiv(tiles, bands))
 
-    strips_outside = per_block > 1 and knobs.pick("strips_outside", 0, (1,), lambda on: 1 + on / 20)
+    strips_outside = per_block > 1 and not staging and knobs.pick("strips_outside", 0, (1,), lambda on: 1 + on / 20)
     fetches_weights = product.packed is not None and lead(knobs, "weights", int(not _weights_stay_warm(product)), (1,))
     left_lead, result_lead = (tiling.rows * lead(knobs, name, 1, (2, 4)) for name in ("left", "result"))
 
@@ -95,6 +97,9 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
             first_row, height = line.tile(place)
             at_line = product.place(index, line_axes, line_number)
             rows = [product.place(at_line, row_axes, first_row + row) for row in range(tiling.rows)]
+            if staging:
+                with code.loop(height, limit=tiling.rows) as row:
+                    staging.fill(row, product.place(at_line, row_axes, first_row + row))
             if strips_outside:
                 following, turn = number + 1, tile - low
             else:
@@ -104,9 +109,9 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
                 ahead = Prefetch(origin + following * strip_size, group * turn + panel, per_band)
                 line.for_height(
                     height,
-                    lambda height: register_tile.sum(
+                    lambda height: (staging.tile if staging else register_tile).sum(
                         height,
-                        left=product.left_rows(rows),
+                        left=staging.rows(0) if staging else product.left_rows(rows),
                         panel=Place(memory, origin + number * strip_size + panel * panel_size),
                         result=Place(sums, panel * tiling.width),
                         stride=strip.width,

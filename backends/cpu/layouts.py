@@ -6,6 +6,7 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
+from tenon.backends.cpu import dots
 from tenon.backends.cpu.tiling import Problem, Tilings, typical
 from tenon.backends.targets import Target
 from tenon.ir import dims, nn
@@ -37,6 +38,9 @@ class Layouts:
         lanes = Tilings(problem, self.target).lanes
         is_narrow = 4 * typical(columns) <= lanes and typical(depth) >= 8 * lanes
         return 1 if is_narrow else self._width(problem)
+
+    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: DType) -> tuple[int, int, DType]:
+        return self._width(Problem(rows, columns, depth, weights)), *dots.operands(self.target, weights)
 
     def _width(self, problem: Problem) -> int:
         if self.target.levels:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
 from tenon.backends.cpu.code import Memory, Register
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.tiles import Place, RegisterTile
@@ -17,8 +19,8 @@ from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Contraction
 from tenon.ir import dims
 from tenon.ir.dims import Dim
-from tenon.ir.kernel import PackedWeights
-from tenon.ir.types import compute_type
+from tenon.ir.kernel import Interleaved, PackedWeights
+from tenon.ir.types import DType, compute_type
 
 _MAX_PREFETCHED_LINES = 4
 """For each row and panel. More would stall the loads, and the hardware follows a longer run by itself."""
@@ -42,10 +44,15 @@ class Product:
 
         self.packing: PackedWeights | None = None
         self.packed: Memory | None = None
+        self.narrow_weights: DType | None = None
         source = self.node.inputs[1].producer
         if source is not None and isinstance(source.op, PackedWeights):
             self.packing = source.op
             self.packed = frame.inputs[frame.algorithm.block.args.index(source.inputs[0])]
+            if source.inputs[0].dtype != self.dtype:
+                self.narrow_weights = source.inputs[0].dtype
+        self.dot = self.packing if isinstance(self.packing, Interleaved) else None
+        self.stored_depth = dims.ceildiv(self.depth, self.dot.run) * self.dot.run if self.dot else self.depth
 
     def tiling(self, rows: Dim, prefix: str = "") -> Tiling:
         tilings = Tilings(Problem(rows, self.columns, self.depth, self.dtype), self.frame.target)
@@ -94,7 +101,9 @@ class Product:
         first = 0
         while first < count - 1 and None in self._slopes(functools.partial(read, first), dims.product(shape[first:])):
             first += 1
-        return RegisterTile(self.frame, tiling, self.dtype, shape[:first], dims.product(shape[first:]))
+        return RegisterTile(
+            self.frame, tiling, self.dtype, shape[:first], dims.product(shape[first:]), self.narrow_weights
+        )
 
     def left_rows(self, rows: Sequence[Sequence[Dim]]) -> Callable[[int, Sequence[Dim], Dim], Register]:
         """The left operand of a register tile whose rows have these indices."""
@@ -104,15 +113,18 @@ class Product:
 
     def prefetch_left(self, tile: RegisterTile, index: Sequence[Dim], part: Dim, parts: int) -> None:
         """Asks for one of `parts` shares of a row's last run, which is the one that no earlier row has read."""
-        per_line = LINE_BYTES // self.dtype.itemsize
-        lines = min(-(-typical(tile.run) // (per_line * parts)), _MAX_PREFETCHED_LINES)
-        if typical(tile.run) < per_line:
-            return
         with self.code.trial(), self.vectors.watch() as loaded:
             self.left_rows([index])(0, [extent - 1 for extent in tile.outer], 0)
         for memory, address in loaded:
-            for line in range(lines):
+            per_line = LINE_BYTES // np.dtype(memory.dtype).itemsize
+            lines = min(-(-typical(tile.run) // (per_line * parts)), _MAX_PREFETCHED_LINES)
+            for line in range(lines if typical(tile.run) >= per_line and address != 0 else 0):
                 self.vectors.prefetch(memory, address + (part * lines + line) * per_line)
+
+    def left_is_narrow(self) -> bool:
+        with self.code.trial(), self.vectors.watch() as loaded:
+            self.left(self.origin, [0] * len(self.depth_shape))
+        return self.dot is not None or any(memory.dtype != self.computed for memory, _ in loaded)
 
     def each_column(self, tiling: Tiling, panel: Dim, body: Callable[[Dim], None]) -> None:
         """Calls the body with vectors of the places in the panel that hold real columns."""

@@ -6,6 +6,7 @@ Tiles of each height have code of their own, since a guard inside a tile costs m
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from tenon.backends.cpu import functions
+from tenon.backends.cpu import dots, functions
 from tenon.backends.cpu.code import Memory, Register, Variable
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.tiling import Tiling
@@ -21,8 +22,10 @@ from tenon.backends.cpu.vectors import LINE_BYTES
 from tenon.backends.expressions import indices, scalars
 from tenon.ir import dims
 from tenon.ir.dims import Dim
+from tenon.ir.kernel import Interleaved
 from tenon.ir.types import DType, compute_type, is_float
 
+_CHAINS = 8
 _MEMORY_BOUND_ROWS = 2
 """So few rows leave no arithmetic to hide a prefetch behind, and the hardware streams faster alone."""
 
@@ -79,6 +82,14 @@ class RegisterTile:
     outer: Sequence[Dim]
     run: Dim
     """The depth is a nest of `outer` loops around one `run`, along which the left operand is evenly spaced."""
+    weights: DType | None = None
+    """What the panels hold, if that is narrower than `dtype`."""
+    dot: Interleaved | None = None
+    """If the weights are so, each step of the run is one of their runs, and `left` gives a run's bits as int32."""
+
+    @property
+    def step_size(self) -> int:
+        return self.tiling.width * (self.dot.run if self.dot else 1)
 
     def sum(
         self,
@@ -93,8 +104,14 @@ class RegisterTile:
         """`left(row, outer index, place in the run)` times a panel. Rows of the result are `stride` apart."""
         code, vectors, tiling = self.frame.code, self.frame.vectors, self.tiling
         computed = compute_type(self.dtype).name
-        totals = [[Variable(code, computed, tiling.lanes) for _ in range(tiling.vectors)] for _ in range(height)]
-        for total in (total for row in totals for total in row):
+        # Widened weights arrive faster than the few sums of a short tile can take them, so those are split.
+        wanted = _CHAINS // (height * tiling.vectors) if self.weights is not None and self.dot is None else 1
+        places = list(itertools.product(range(height), range(tiling.vectors)))
+        chains = [
+            {place: Variable(code, computed, tiling.lanes) for place in places}
+            for _ in range(min(max(wanted, 1), tiling.unroll))
+        ]
+        for total in (total for totals in chains for total in totals.values()):
             total.set(code.constant(0, computed))
         fetch = self._prefetcher(height, panel.memory, prefetch)
 
@@ -102,33 +119,35 @@ class RegisterTile:
             outer = [loops.enter_context(code.loop(extent)) for extent in self.outer]
             runs_done = indices.flatten(outer, self.outer)
 
-            def step(position: Dim) -> None:
-                start = panel.offset + (runs_done * self.run + position) * tiling.width
-                right = [self._load(panel.memory, start + n * tiling.lanes) for n in range(tiling.vectors)]
-                for row, row_totals in enumerate(totals):
+            def step(position: Dim, totals: dict[tuple[int, int], Variable]) -> None:
+                start, size = (
+                    panel.offset + (runs_done * self.run + position) * self.step_size,
+                    self.step_size // tiling.vectors,
+                )
+                right = [self._load(panel.memory, start + n * size, size) for n in range(tiling.vectors)]
+                for row in range(height):
                     scalar = left(row, outer, position)
-                    for total, vector in zip(row_totals, right, strict=True):
-                        total.set(self._multiply_add(scalar, vector, total.value))
+                    for n, vector in enumerate(right):
+                        totals[row, n].set(self._multiply_add(scalar, vector, totals[row, n].value))
 
             turns = self.run // tiling.unroll
             with code.loop(turns) as turn:
                 fetch(runs_done * turns + turn)
                 for n in range(tiling.unroll):
-                    step(turn * tiling.unroll + n)
+                    step(turn * tiling.unroll + n, chains[n % len(chains)])
             with code.loop(self.run, turns * tiling.unroll) as position:
-                step(position)
+                step(position, chains[0])
 
-        for row, row_totals in enumerate(totals):
-            for n, total in enumerate(row_totals):
-                address = result.offset + row * stride + n * tiling.lanes
-                vectors.store_whole(result.memory, address, total.value, tiling.lanes)
+        for row, n in places:
+            value = functools.reduce(functools.partial(code.op, tirx.Add), [totals[row, n].value for totals in chains])
+            vectors.store_whole(result.memory, result.offset + row * stride + n * tiling.lanes, value, tiling.lanes)
 
     def _prefetcher(self, height: int, memory: Memory, prefetch: Prefetch | None) -> Callable[[Dim], None]:
         """Spreads the requests evenly over all turns, so that the loads never queue behind them."""
         if prefetch is None or height <= _MEMORY_BOUND_ROWS:
             return lambda turn: None
         code, tiling = self.frame.code, self.tiling
-        per_turn = tiling.unroll * tiling.width
+        per_turn = tiling.unroll * self.step_size
         lines = -(-per_turn * np.dtype(memory.dtype).itemsize // LINE_BYTES)
         # A short tile comes only from a few rows, so it may be the only one.
         fewest = prefetch.tiles if isinstance(prefetch.tiles, int) else 2 if 3 * height > 2 * tiling.rows else 1
@@ -143,14 +162,21 @@ class RegisterTile:
 
         return fetch
 
-    def _load(self, memory: Memory, address: Dim) -> Register:
-        stored = self.frame.vectors.load_whole(memory, address, self.tiling.lanes)
+    def _load(self, memory: Memory, address: Dim, count: int) -> Register:
+        stored, code = self.frame.vectors.load_whole(memory, address, count), self.frame.code
+        if self.dot is not None:
+            return dots.prepare(code, self.dot, stored)
         if stored.dtype == compute_type(self.dtype).name:
             return stored
-        return self.frame.evaluator.apply(functools.partial(scalars.widen, dtype=self.dtype), stored)
+        source = self.dtype if self.weights is None else self.weights
+        return self.frame.evaluator.apply(
+            lambda x: scalars.cast(scalars.widen(x, source), compute_type(self.dtype)), stored
+        )
 
     def _multiply_add(self, a: Register, b: Register, total: Register) -> Register:
         code = self.frame.code
+        if self.dot is not None:
+            return dots.accumulate(code, self.frame.target, self.dot, a, b, total)
         if is_float(self.dtype):
             return functions.multiply_add(code, a, b, total)
         return code.op(tirx.Add, code.op(tirx.Mul, a, b), total)

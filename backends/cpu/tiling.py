@@ -10,7 +10,7 @@ from tenon.backends.targets import KIB, Target
 from tenon.ir import dims
 from tenon.ir.choices import Knobs
 from tenon.ir.dims import Dim
-from tenon.ir.types import DType, compute_type
+from tenon.ir.types import DType, compute_type, is_float
 
 _TYPICAL_DIM = 128
 _MAX_ROWS, _MAX_VECTORS = 12, 4
@@ -62,6 +62,8 @@ class Tilings:
         self.target = target
         self.lanes = max(target.vector_bytes // max(compute_type(problem.dtype).itemsize, 4), 1)
         self.rows, self.columns = typical(problem.rows), typical(problem.columns)
+        self.is_narrow = problem.dtype.itemsize < 4
+        self.keeps_product = not (target.has_fma if is_float(problem.dtype) else target.dot)
         depth_bytes = problem.depth * problem.dtype.itemsize
         self.rows_share_a_set = isinstance(depth_bytes, int) and depth_bytes % _L1_WAY_BYTES == 0
 
@@ -72,6 +74,7 @@ class Tilings:
         # Among tiles that the estimate cannot tell apart: the fastest as measured on AVX2 and AVX-512, and for many
         # narrow registers the one with the fewest loads.
         usual = 3 if self.target.registers <= 16 else 2 if self.target.vector_bytes > 16 else 4
+        usual = 2 if self.is_narrow else usual  # Each vector of narrow weights must be widened, once for all rows.
         most = min(-(-self.columns // self.lanes), self.target.registers // 4)
         widths = [vectors * self.lanes for vectors in range(1, most + 1)]
         default = min(
@@ -91,8 +94,8 @@ class Tilings:
         return Tiling(rows, vectors, self.lanes, unroll)
 
     def _fitting_rows(self, vectors: int) -> int:
-        # Beside the totals: a row of the panel, one broadcast, and a product where there is no FMA.
-        free = self.target.registers - vectors - 1 - (not self.target.has_fma)
+        # Beside the totals: a row of the panel, one broadcast, and a product where no instruction also adds it.
+        free = self.target.registers - vectors - 1 - self.keeps_product
         if self.target.arch == "aarch64":
             free -= vectors + 1  # LLVM loads two steps at once there.
         return max(min(free // vectors, self.rows), 1)

@@ -16,7 +16,7 @@ from tenon.ir import dims, nn
 from tenon.ir.builder import Builder
 from tenon.ir.core import Block, Node, Op, Value, copy_node
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.kernel import KernelBody, Unpack, WinogradWeights
+from tenon.ir.kernel import Interleaved, KernelBody, PackedWeights, Unpack, WinogradWeights
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
@@ -212,14 +212,16 @@ def _unpack(a: Algorithm, op: Unpack, y: Value, packed: Value) -> Stage:
     def element(i: list[Scalar]) -> Scalar:
         group, column = indices.unflatten(i[op.axis], [op.groups, op.group_size])
         panel, lane = indices.unflatten(column, [0, op.width])
-        return a.load(packed, [group, panel, *(i[axis] for axis in op.order), lane])
+        stored = a.load(packed, [group, panel, *(i[axis] for axis in op.order), lane])
+        return stored if op.dtype is None else scalars.cast(stored, op.dtype)
 
     return a.compute(y.shape, element)
 
 
 @rule(WinogradWeights)
-def _winograd_weights(a: Algorithm, op: WinogradWeights, y: Value, packed: Value) -> Stage:
-    """The original weights are gone. Only a schedule that knows the transform can use what is stored."""
+@rule(Interleaved)
+def _opaque_weights(a: Algorithm, op: PackedWeights, y: Value, packed: Value) -> Stage:
+    """Only a schedule that knows the layout can use what is stored."""
     return a.placeholder(y.shape, y.dtype.name)
 
 

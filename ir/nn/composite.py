@@ -9,10 +9,10 @@ from typing import Any
 
 from tenon.ir.builder import Builder, emit
 from tenon.ir.core import Block, Op, Value
-from tenon.ir.nn.elementwise import Pointwise, cast, elementwise
+from tenon.ir.nn.elementwise import Pointwise, bitcast, cast, elementwise, maximum, minimum
 from tenon.ir.nn.movement import conform, normalize_axis, reshape
 from tenon.ir.nn.reduction import reduce
-from tenon.ir.types import TensorType, Type, compute_type, is_float
+from tenon.ir.types import F32, I32, U8, TensorType, Type, compute_type, is_float
 
 
 class Composite(Op):
@@ -95,6 +95,24 @@ class Gelu(Composite, Pointwise):
             # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
             return x * elementwise("sigmoid", math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
         return x * 0.5 * (1 + elementwise("erf", x * math.sqrt(0.5)))
+
+
+@dataclass(frozen=True)
+class Quantize(Composite, Pointwise):
+    """The uint8 `zero + round(x * steps)`, saturated. NaN gives a value that is not specified."""
+
+    name = "nn.quantize"
+    steps: float
+    zero: int
+
+    def infer(self, *inputs: Any) -> TensorType:
+        self.expect([t.dtype for t in inputs] == [F32] and 0 <= self.zero < 256, "needs fp32, and a byte as zero")
+        return TensorType(U8, inputs[0].shape)
+
+    def expand(self, inputs: Sequence[Value]) -> Value:
+        # Adding 1.5 * 2^23 rounds to even, and leaves the integer in the low bits.
+        rounded = minimum(maximum(inputs[0] * self.steps, -self.zero), 255 - self.zero) + 1.5 * 2**23
+        return cast(bitcast(rounded, I32) + self.zero, U8)
 
 
 @dataclass(frozen=True)

@@ -40,16 +40,23 @@ const char *tn_cpu_missing(const char *const *features, int32_t index) {
     return NULL;
 }
 
-#elif defined(__arm__) && defined(__linux__)
+#elif (defined(__arm__) || defined(__aarch64__)) && defined(__linux__)
 
 #include <string.h>
 #include <sys/auxv.h>
 
-#define HWCAP_BIT_NEON (1ul << 12)
+/* The one feature that may be needed, and its bit in the kernel's AT_HWCAP. */
+#ifdef __arm__
+#define FEATURE "neon"
+#define FEATURE_BIT 12
+#else
+#define FEATURE "dotprod"
+#define FEATURE_BIT 20
+#endif
 
 const char *tn_cpu_missing(const char *const *features, int32_t index) {
     for (; *features; features++) {
-        bool present = !strcmp(*features, "neon") && getauxval(AT_HWCAP) & HWCAP_BIT_NEON;
+        bool present = !strcmp(*features, FEATURE) && getauxval(AT_HWCAP) >> FEATURE_BIT & 1;
         if (!present && index-- == 0) return *features;
     }
     return NULL;

@@ -4,19 +4,17 @@ Those formats have no bfloat16: NumPy stores it as two raw bytes an element. Suc
 float32 is accepted in their place, and bfloat16 outputs are written as float32, which holds them exactly.
 """
 
-import contextlib
-import tokenize
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tenon.errors import InputError, TenonError
+from tenon.array_files import read_npy, read_npz
+from tenon.errors import TenonError
 from tenon.runtime.files import replacing
 from tenon.tools.inputs import Arrays, narrow_to_bf16
 
@@ -25,45 +23,11 @@ __all__ = ["Arrays", "check_keys", "narrow_to_bf16", "read_feeds", "read_npy", "
 _BF16 = np.dtype(ml_dtypes.bfloat16)
 _SUFFIX = ".npy"
 _MAX_ZIP_NAME_BYTES = 0xFFFF
-# What NumPy and zipfile raise for bytes that are not what they expect.
-_DAMAGE = (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError, EOFError, RuntimeError, zlib.error)
 
 
 def read_feeds(archive: Path | None, singles: Mapping[str, Path]) -> Arrays:
     feeds = read_npz(archive) if archive else {}
     return feeds | {name: read_npy(path) for name, path in singles.items()}
-
-
-def read_npy(path: Path) -> NDArray[Any]:
-    with _reading(path, ".npy"), path.open("rb") as file:
-        return _read_array(file)
-
-
-def read_npz(path: Path) -> Arrays:
-    arrays = {}
-    with _reading(path, ".npz"), zipfile.ZipFile(path) as archive:
-        for entry in archive.infolist():
-            with archive.open(entry) as member:
-                arrays[entry.filename.removesuffix(_SUFFIX)] = _read_array(member)
-    return arrays
-
-
-def _read_array(file: IO[bytes]) -> NDArray[Any]:
-    array = np.lib.format.read_array(file, allow_pickle=False)
-    return array.view(_BF16) if array.dtype == np.dtype("V2") else array
-
-
-@contextlib.contextmanager
-def _reading(path: Path, kind: str) -> Iterator[None]:
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot read {path}: it is not a regular file")
-        yield
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (*_DAMAGE, zipfile.BadZipFile, MemoryError) as error:
-        advice = "--input takes a file from numpy.save, and --inputs one from numpy.savez."
-        raise InputError(f"cannot read {path} as a {kind} file of numbers: {error}\n{advice}") from error
 
 
 def check_keys(names: Iterable[str]) -> None:

@@ -9,6 +9,11 @@ from tenon.cli import arrays
 from tenon.cli.display import Display
 from tenon.tools.sources import is_compiled
 
+_PRECISION_OPTIONS = (
+    *("precision", "calibration", "calibration_method", "keep_fp32", "op_list"),
+    *("validation", "metric", "max_accuracy_drop"),
+)
+
 
 def import_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `tenon.compile` that choose the graph and the target."""
@@ -31,8 +36,14 @@ def compile_arguments(args: argparse.Namespace) -> dict[str, Any]:
     return import_arguments(args) | {"optimizers": switches or None} | tuning
 
 
+def precision_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given."""
+    given = {name.replace("op_list", "op_lists"): getattr(args, name, None) for name in _PRECISION_OPTIONS}
+    return {name: value for name, value in given.items() if value not in (None, {})}
+
+
 def compile_model(args: argparse.Namespace, dump: Path | None = None) -> tenon.Module:
-    arguments = compile_arguments(args)
+    arguments = compile_arguments(args) | precision_arguments(args)
     with Display() as display:
         return tenon.compile(args.model, dump=dump, progress=display, **arguments)
 
@@ -46,6 +57,7 @@ def refuse_compile_options(args: argparse.Namespace, shapes_size_inputs: bool = 
         "disable",
         "enable",
         "tuning",
+        *(name.replace("_", "-") for name in _PRECISION_OPTIONS),
         *([] if shapes_size_inputs else ["shape"]),
     ):
         if getattr(args, option.replace("-", "_"), None):

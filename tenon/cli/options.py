@@ -25,6 +25,23 @@ def add_compile_options(parser: argparse.ArgumentParser, switches: bool = True, 
     parser.add_argument("-v", "--verbose", action="store_true", help="log each pass's time and changes")
 
 
+def add_precision_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("precision")
+    group.add_argument("--precision", metavar="NAME", help="fp32 (default), fp16, bf16, int8 or int8-weights")
+    group.add_argument("--calibration", metavar="PATH", type=Path, help="for int8: a folder of samples, or a table")
+    group.add_argument("--calibration-method", metavar="NAME", help="minmax, percentile, entropy or mse")
+    group.add_argument("--keep-fp32", metavar="LAYER", action="append", help="leave this layer in fp32")
+    _add_named(group, "--op-list", "LIST=OPS", _names, "for fp16 and bf16, as in deny=add,gelu")
+    group.add_argument("--validation", metavar="DIR", type=Path, help="samples to measure each layer's error on")
+    group.add_argument("--metric", choices=("cosine", "top1"), help="agreement with fp32 (default: cosine)")
+    group.add_argument("--max-accuracy-drop", metavar="X", type=float, help="return layers to fp32 until this holds")
+
+
+def _names(text: str) -> tuple[str, list[str]]:
+    name, value = _split(text, "deny=add,gelu")
+    return name, [each.strip() for each in value.split(",")]
+
+
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--inputs", metavar="IN.npz", type=Path, help="arrays keyed by input name")
     _add_named(parser, "--input", "NAME=X.npy", named_file, "one input; takes the place of its array in --inputs")
@@ -39,7 +56,7 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_named(
-    parser: argparse.ArgumentParser, flag: str, form: str, parse: Callable[[str], tuple[str, Any]], text: str
+    parser: argparse._ActionsContainer, flag: str, form: str, parse: Callable[[str], tuple[str, Any]], text: str
 ) -> None:
     parser.add_argument(flag, metavar=form, type=parse, action=_CollectByName, default={}, help=text)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tenon
+from support.graphs import EXACT_OPTIMIZERS
 
 MODELS = sorted(Path(__file__).parent.glob("*.onnxtxt"))
 
@@ -18,7 +19,7 @@ def arrays(tensors):
 @pytest.mark.parametrize("optimized", [True, False], ids=["optimized", "plain"])
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
 def test_case(path, optimized):
-    optimizers = dict.fromkeys(tenon.OPTIMIZERS, optimized)
+    optimizers = dict.fromkeys(EXACT_OPTIMIZERS, optimized)
     case = json.loads(path.with_suffix(".json").read_text())
     outputs, expected = tenon.compile(path, optimizers=optimizers).run(arrays(case["inputs"])), arrays(case["outputs"])
     assert list(outputs) == list(expected)

@@ -6,6 +6,7 @@ import pytest
 
 import tenon
 from cases.neighbours import FAMILIES
+from support.graphs import EXACT_OPTIMIZERS
 
 
 def variants():
@@ -32,7 +33,7 @@ def expected_outputs(variant, model):
 @pytest.mark.parametrize(("variant", "optimized"), list(variants()))
 def test_neighbour(variant, optimized):
     model = variant.model()
-    outputs = tenon.compile(model, optimizers=dict.fromkeys(tenon.OPTIMIZERS, optimized)).run(variant.feeds)
+    outputs = tenon.compile(model, optimizers=dict.fromkeys(EXACT_OPTIMIZERS, optimized)).run(variant.feeds)
     nodes = {node.output[0]: node for node in model.graph.node}
     for name, want in expected_outputs(variant, model).items():
         if want.dtype.kind == "f":

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import tenon
-from support.graphs import LEVELS, runnable
+from support.graphs import EXACT_OPTIMIZERS, LEVELS, runnable
 from support.random_models import RandomModel
 from tenon.ir.interpreter import interpret
 from tenon.passes import pipeline
@@ -20,7 +20,7 @@ QUICK, ALL = 24, 200
 def test_random_graph(seed, monkeypatch):
     monkeypatch.setenv("TENON_VERIFY", "1")
     model, choices = RandomModel(seed), random.Random(seed)
-    optimizers = {name: choices.random() < 0.5 for name in tenon.OPTIMIZERS} if seed % 3 == 2 else None
+    optimizers = {name: choices.random() < 0.5 for name in EXACT_OPTIMIZERS} if seed % 3 == 2 else None
     graph = tenon.import_model(model.proto)
     module = tenon.compile(graph, runnable(choices.choice(LEVELS)), optimizers=optimizers)
 
@@ -54,7 +54,7 @@ def test_random_subsets_of_optimizers_reach_the_rewrites(monkeypatch):
         model, choices = RandomModel(seed), random.Random(seed)
         graph, feeds = tenon.import_model(model.proto), model.feeds(n=3, m=2)
         expected = interpret(graph, feeds)
-        options = Options(frozenset(name for name in tenon.OPTIMIZERS if choices.random() < 0.75))
+        options = Options(frozenset(name for name in EXACT_OPTIMIZERS if choices.random() < 0.75))
         run_passes(graph, pipeline.PORTABLE, options, lambda report: fired.update(report.changes))
         for got, want in zip(interpret(graph, feeds).values(), expected.values(), strict=True):
             np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * max(np.abs(want).max(), 1), err_msg=str(seed))

@@ -15,7 +15,7 @@ from tenon.passes.manager import Options
 
 
 def test_only_the_debug_stripper_is_off_by_default():
-    assert set(tenon.OPTIMIZERS) - pipeline.enabled_optimizers(None) == {"debug_stripper"}
+    assert set(tenon.OPTIMIZERS) - pipeline.enabled_optimizers(None) == {"debug_stripper", "auto_mixed_precision"}
     assert "debug_stripper" in pipeline.enabled_optimizers({"debug_stripper": True})
 
 

@@ -7,6 +7,7 @@ import onnx.parser
 import pytest
 
 import tenon
+from support.graphs import EXACT_OPTIMIZERS
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 SMALLEST, LARGEST = -(2**63), 2**63 - 1
@@ -76,7 +77,7 @@ CASES = [
 @pytest.mark.parametrize("optimized", [True, pytest.param(False, marks=pytest.mark.full)], ids=["optimized", "plain"])
 @pytest.mark.parametrize(("proto", "good", "expected", "bad"), CASES)
 def test_bad_values_name_the_node_and_spare_the_session(proto, good, expected, bad, optimized):
-    with tenon.Session(tenon.compile(proto, optimizers=dict.fromkeys(tenon.OPTIMIZERS, optimized))) as session:
+    with tenon.Session(tenon.compile(proto, optimizers=dict.fromkeys(EXACT_OPTIMIZERS, optimized))) as session:
         for values in bad:
             with pytest.raises(tenon.InputError, match="culprit"):
                 session.run({"x": X, "v": np.array(values)})

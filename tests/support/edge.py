@@ -79,11 +79,11 @@ def run_executable(folder, feeds, names, *options, emulator=()):
     return {name: np.load(work / "out" / f"{number}.npy") for number, name in enumerate(names)}
 
 
-def run_in_node(folder, feeds, names):
+def run_in_node(folder, feeds, names, dtype=np.float32):
     given = {name: {"data": x.ravel().tolist(), "shape": x.shape} for name, x in feeds.items()}
     (module,) = folder.glob("*.mjs")
     printed = call(need("node"), "--input-type=module", "-e", _IN_NODE, module.as_uri(), input=json.dumps(given))
-    return {name: np.float32(y["data"]).reshape(y["shape"]) for name, y in zip(names, json.loads(printed))}
+    return {name: np.array(y["data"], dtype).reshape(y["shape"]) for name, y in zip(names, json.loads(printed))}
 
 
 def emulator(target):

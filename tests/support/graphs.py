@@ -13,6 +13,7 @@ from tenon.ir.core import Value
 from tenon.ir.interpreter import interpret
 from tenon.ir.types import BF16, F16, is_float
 
+EXACT_OPTIMIZERS = [name for name in tenon.OPTIMIZERS if name != "auto_mixed_precision"]
 LEVELS = ("x86-64-v3", "x86-64-v4", "aarch64")
 each_level = pytest.mark.parametrize("target", [*LEVELS[:2], pytest.param(LEVELS[2], marks=pytest.mark.full)])
 

@@ -4,4 +4,18 @@ Its docstring is its help, `configure(parser)` adds its options and `execute(arg
 imported at start-up, so one that needs TVM or ONNX imports it inside `execute`, or reaches it through `tenon`.
 """
 
-NAMES = ("demo", "compile", "tune", "run", "export", "inspect", "bench", "profile", "verify", "view", "opt", "targets")
+NAMES = (
+    "demo",
+    "compile",
+    "calibrate",
+    "tune",
+    "run",
+    "export",
+    "inspect",
+    "bench",
+    "profile",
+    "verify",
+    "view",
+    "opt",
+    "targets",
+)

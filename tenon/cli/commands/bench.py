@@ -12,6 +12,7 @@ from tenon.tools.inputs import complete
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="a .tenon file, or an ONNX file to compile first")
     options.add_compile_options(parser, tuning=True)
+    options.add_precision_options(parser)
     options.add_input_options(parser)
     options.add_threads_option(parser)
     parser.add_argument("--runs", metavar="N", type=options.positive, help="timed runs (default: a second's worth)")

@@ -11,6 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="an ONNX file")
     parser.add_argument("-o", "--output", metavar="OUT.tenon", type=Path, help="default: the model's name, here")
     options.add_compile_options(parser, tuning=True)
+    options.add_precision_options(parser)
     parser.add_argument("--dump", metavar="DIR", type=Path, help="write the IR after each pass, and the code, here")
 
 

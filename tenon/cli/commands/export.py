@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="put the weights into the libraries (default: only for bare metal)",
     )
     options.add_compile_options(parser, tuning=True)
+    options.add_precision_options(parser)
 
 
 def execute(args: argparse.Namespace) -> None:

@@ -12,6 +12,7 @@ from tenon.runtime.manifest import TensorInfo
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="a .tenon file, or an ONNX file to compile first")
     options.add_compile_options(parser, tuning=True)
+    options.add_precision_options(parser)
     parser.add_argument("--kernels", action="store_true", help="list each kernel call with the nodes that it computes")
     options.add_json_option(parser)
 

@@ -39,6 +39,7 @@ def execute(args: argparse.Namespace) -> None:
         needs, registers = " ".join(target.features), f"{target.registers} x {target.vector_bytes * 8} bits"
         if name != target.name:
             needs = f"this machine: {target.name}" if name == "native" else f"the same as {target.name}"
+            needs += f", and {target.dot} for INT8" if target.dot else ""
         elif target.levels:
             needs, registers = f"one of {', '.join(level.name for level in target.levels)}", "chosen at load"
         rows.append((name, target.arch, registers, needs))

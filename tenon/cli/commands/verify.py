@@ -9,6 +9,7 @@ import tenon
 from tenon.cli import arrays, models, options, report
 from tenon.cli.display import Display
 from tenon.errors import TenonError
+from tenon.runtime.manifest import PrecisionReport
 from tenon.tools import sources
 
 if TYPE_CHECKING:
@@ -27,17 +28,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--atol", metavar="X", type=float, help="absolute tolerance (default: 1e-5)")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for random ops, on both sides (default: 0)")
     options.add_compile_options(parser)
+    options.add_precision_options(parser)
     options.add_input_options(parser)
     options.add_threads_option(parser)
     options.add_json_option(parser)
 
 
 def execute(args: argparse.Namespace) -> None:
-    model, module = args.model, None
+    model = args.model
+    module: Path | tenon.Module | None = None
     if args.source:
         module, model = (args.model, args.source) if sources.is_compiled(args.model) else (args.source, args.model)
+        if models.precision_arguments(args):
+            raise argparse.ArgumentError(None, f"the options of precision are for compiling, and {module} is compiled")
     elif sources.is_compiled(model):
         models.refuse_compile_options(args)
+    elif models.precision_arguments(args):
+        module = models.compile_model(args)
     with Display() as display:
         result = tenon.verify(
             model,
@@ -69,10 +76,22 @@ def _print(result: "Verification") -> None:
             more = f" and {len(nodes) - _SHOWN_NODES} more" if len(nodes) > _SHOWN_NODES else ""
             rows.append(("Nodes", ", ".join(nodes[:_SHOWN_NODES]) + more))
     report.table(rows)
+    if result.precision:
+        _print_precision(result.precision)
     if result.reference is None:
         report.line("No answers were compared: give the ONNX model too for that.")
     elif result.ok:
         report.line(f"The module agrees with the reference, {result.reference}.")
+
+
+def _print_precision(found: PrecisionReport) -> None:
+    layers = sorted(found.layers, key=lambda layer: -(layer.error or 0))
+    rows = [(each.name, each.op, each.precision, "" if each.error is None else f"{each.error:.2%}") for each in layers]
+    report.line()
+    report.table(rows, ("Layer", "Op", "Precision", "Error alone"))
+    lowered = sum(layer.precision != "fp32" for layer in layers)
+    score = "" if found.score is None else f"; {found.metric} is {found.score:.4f}, and {found.fp32_score:.4f} in fp32"
+    report.line(f"{lowered} of {len(layers)} layers are lowered for {found.precision}{score}.")
 
 
 def _document(result: "Verification") -> dict[str, object]:
@@ -86,4 +105,5 @@ def _document(result: "Verification") -> dict[str, object]:
         ],
         "outputs": [dataclasses.asdict(output) for output in result.outputs],
         "culprit": dataclasses.asdict(result.culprit) if result.culprit else None,
+        "precision": dataclasses.asdict(result.precision) if result.precision else None,
     }

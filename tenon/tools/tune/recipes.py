@@ -60,6 +60,7 @@ class KernelRecipe:
 def lower(graph: Graph, options: Options, target: Target) -> tuple[Artifact, list[CompiledKernel]]:
     """Takes a graph from after the portable passes, and leaves it in the `exec` dialect."""
     run_passes(graph, [*pipeline.TO_KERNELS, *pipeline.TO_EXEC], options)
+    target = cpu.with_features_used(target, kernel_bodies(graph).values())
     kernels = cpu.compile_kernels(kernel_bodies(graph), target)
     build = host.build(graph, kernels, target)
     return assemble(build.facts, build.library, build.weights), list(kernels.values())

@@ -17,6 +17,7 @@ from tenon.runtime.session import Session
 from tenon.tools import sources
 from tenon.tools.graph_inputs import describe_inputs, likely_values
 from tenon.tools.inputs import Arrays, complete, given_arrays
+from tenon.tools.verify.directions import compare_directions
 from tenon.tools.verify.locate import locate
 from tenon.tools.verify.onnx_runtime import OnnxRuntime
 from tenon.tools.verify.results import Verification
@@ -53,8 +54,7 @@ def verify(
     if sources.is_compiled(model):
         if module is not None or inputs or reference != "interpreter":
             raise ModelError(f"{model} is compiled: to compare answers, give it as the module, with its ONNX model")
-        load(model, verify=True)
-        return Verification(None, checksums=True)
+        return Verification(None, checksums=True, precision=load(model, verify=True).precision_report)
 
     machine = targets.resolve(target)
     options = compiler.pass_options(machine, optimizers)
@@ -82,14 +82,18 @@ def verify(
 
     trial = Trial(feeds, seed, threads, tolerance, machine, options)
     comparisons = tolerance.compare_run(partial(trial.run, module), expected)
-    culprit = None
-    if first_difference(comparisons):
+    culprit, lowered = None, module.precision_report
+    if lowered is not None:
+        # Rounding is meant here, so there is no fault to look for.
+        if rtol is None and atol is None:
+            comparisons = compare_directions(trial.run(module), expected, lowered.precision)
+    elif first_difference(comparisons):
         stage = Tracker(progress, "search")
         culprit = locate(trial, graph, expected, from_file)
         stage.finish(culprit.kind)
     used = tuple(TensorInfo(name, array.dtype, array.shape) for name, array in feeds.items())
     made_up = tuple(name for name in feeds if name not in given)
-    return Verification(reference, checksums, used, made_up, tuple(comparisons), culprit)
+    return Verification(reference, checksums, used, made_up, tuple(comparisons), culprit, lowered)
 
 
 class _Interpreted:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tenon.runtime.manifest import TensorInfo
+from tenon.runtime.manifest import PrecisionReport, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Verification:
     made_up: tuple[str, ...] = ()
     outputs: tuple[Comparison, ...] = ()
     culprit: Culprit | None = None
+    precision: PrecisionReport | None = None
 
     @property
     def ok(self) -> bool:

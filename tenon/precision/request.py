@@ -1,0 +1,119 @@
+"""Checks what the user asks of precision, and applies it to a graph."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tenon.errors import InputError, ModelError, UnsupportedError
+from tenon.ir.core import Graph
+from tenon.ir.types import BF16, F16
+from tenon.passes.auto_mixed_precision import MixedPrecision, OpLists
+from tenon.passes.int8 import Int8
+from tenon.passes.narrowing import Scheme, find_layers, narrow
+from tenon.precision.calibration import Build, Calibration, measure
+from tenon.precision.guard import Guard
+from tenon.precision.metrics import AGREEMENTS, Metric
+from tenon.precision.ranges import DEFAULT_METHOD, METHODS
+from tenon.precision.samples import Samples
+from tenon.progress import Progress, Tracker
+from tenon.runtime.manifest import LayerPrecision, PrecisionReport
+
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int8-weights")
+
+
+class Request:
+    """The arguments of `tenon.compile`. What is wrong with them is found here, before any long work."""
+
+    def __init__(
+        self,
+        precision: str,
+        calibration: Any = None,
+        method: str | None = None,
+        op_lists: Mapping[str, Sequence[str]] | None = None,
+        keep: Sequence[str] = (),
+        validation: Any = None,
+        metric: Metric = "cosine",
+        max_drop: float | None = None,
+    ) -> None:
+        if precision not in PRECISIONS:
+            raise UnsupportedError(
+                f"the precision {precision!r} is not available. Choose from: {', '.join(PRECISIONS)}."
+            )
+        for name, is_given, users in [
+            ("calibration", calibration is not None or method is not None, ["int8"]),
+            ("op_lists", op_lists is not None, ["fp16", "bf16"]),
+            ("keep_fp32", bool(keep), list(PRECISIONS[1:])),
+            ("validation", validation is not None, list(PRECISIONS[1:])),
+        ]:
+            if is_given and precision not in users:
+                raise InputError(f"{name} is for the precision {' or '.join(users)}, and this is {precision}")
+        if precision == "int8" and calibration is None:
+            raise InputError("int8 needs calibration samples, or a table of them. int8-weights needs neither.")
+        if method not in (None, *METHODS):
+            raise InputError(f"unknown calibration method {method!r}. Choose from: {', '.join(METHODS)}.")
+        if not callable(metric) and metric not in list(AGREEMENTS):
+            raise InputError(f"the metric must be a function, or one of {', '.join(AGREEMENTS)}, not {metric!r}")
+        if max_drop is not None and (validation is None or not isinstance(max_drop, int | float) or not max_drop >= 0):
+            raise InputError("max_accuracy_drop must be a number of at least 0, and needs validation samples")
+
+        self.precision, self.metric, self.max_drop = precision, metric, max_drop
+        self.keep = frozenset([keep] if isinstance(keep, str) else keep or ())
+        self.validation = None if validation is None else Samples(validation, "validation", is_reread=True)
+        self._method, self._lists = method, OpLists.with_changes(op_lists)
+        self._calibration = _read_calibration(calibration)
+        if isinstance(self._calibration, Calibration) and method not in (None, self._calibration.method):
+            raise InputError(f"this table was made by {self._calibration.method}: calibrate again to use {method}")
+
+    def table(self, graph: Graph, build: Build, progress: Progress | None) -> Calibration:
+        assert self._calibration is not None
+        if isinstance(self._calibration, Samples):
+            return measure(graph, self._calibration, self._method or DEFAULT_METHOD, build, progress)
+        self._calibration.check_fits(graph)
+        return self._calibration
+
+    def scheme(self, graph: Graph, build: Build, progress: Progress | None) -> Scheme:
+        if self.precision in ("fp16", "bf16"):
+            return MixedPrecision(F16 if self.precision == "fp16" else BF16, self._lists)
+        return Int8(self.table(graph, build, progress).layers if self.precision == "int8" else {})
+
+
+def _read_calibration(given: Any) -> Calibration | Samples | None:
+    if given is None or isinstance(given, Calibration):
+        return given
+    if isinstance(given, str | os.PathLike) and Path(given).is_file() and Path(given).suffix not in (".npz", ".npy"):
+        return Calibration.load(given)
+    return Samples(given, "calibration")
+
+
+def lower_precision(graph: Graph, request: Request, build: Build, progress: Progress | None) -> PrecisionReport | None:
+    """Changes a graph from after the portable passes, in place."""
+    if request.precision == "fp32":
+        return None
+    layers = find_layers(graph)
+    names = [layer.name for layer in layers]
+    for name in sorted(request.keep - set(names), key=str)[:1]:
+        guess = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(name), names, 1))
+        raise ModelError(
+            f"keep_fp32 names {name!r}, which is not a layer.{guess} `tenon verify` lists a module's layers."
+        )
+
+    scheme, keep, verdict = request.scheme(graph, build, progress), request.keep, None
+    if request.validation is not None:
+        verdict = Guard(graph, scheme, request.validation, request.metric, build).run(keep, request.max_drop, progress)
+        keep = verdict.keep
+    stage, errors = Tracker(progress, request.precision), verdict.errors if verdict else {}
+    rows = tuple(
+        LayerPrecision(
+            x.name, x.node.op.label, "fp32" if x.name in keep else scheme.precision_of(x), errors.get(x.name)
+        )
+        for x in layers
+    )
+    stage.finish(f"{narrow(graph, scheme, keep)['layers']} of {len(layers)} layers")
+    if verdict is None:
+        return PrecisionReport(request.precision, rows)
+    metric = request.metric if isinstance(request.metric, str) else getattr(request.metric, "__name__", "the metric")
+    return PrecisionReport(request.precision, rows, metric, verdict.fp32_score, verdict.score)
