@@ -129,7 +129,7 @@ def compare(name: str, path: Path, threads: int, rounds: int, machine: limits.Li
 
         # Compared after the timing, so that a fault which only shows in later runs is seen too.
         outputs = {engine: contender.outputs() for engine, contender in contenders.items()}
-        expected = outputs.pop(engines.REFERENCE)
+        expected = model.expected(path, feeds, outputs.pop(engines.REFERENCE))
         difference = {engine: model.difference(actual, expected) for engine, actual in outputs.items()}
         kernels, seconds = tenon.profile(module, feeds, threads=threads, runs=1).kernels, best["tenon"] / 1e3
         yield Row(
@@ -207,7 +207,7 @@ def _print_table(rows: list[Row]) -> None:
     for row in rows:
         for peer, value in row.difference.items():
             if peer in engines.PEERS and (value is None or value >= reference_models.MODELS[row.model].tolerance):
-                report.line(f"On {row.model} at {row.case}, {peer} disagrees with {engines.REFERENCE}.")
+                report.line(f"On {row.model} at {row.case}, {peer} disagrees with the reference.")
 
 
 def _cells(row: Row) -> list[str]:

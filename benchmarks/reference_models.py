@@ -19,7 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import model_inputs as inputs
+import tenon
 from model_inputs import Arrays
+from tenon.ir.interpreter import interpret
 
 _EXPORT_PACKAGES = ("torch", "transformers", "onnxscript")
 
@@ -158,6 +160,11 @@ class Model:
     """For each row of results, its label and its inputs. All rows run the same compiled module."""
     distance: Callable[[NDArray[Any], NDArray[Any]], float] = relative_difference
     tolerance: float = 1e-3
+    peers_saturate: bool = False
+    """Without VNNI the peers clip sums of bytes. Where that shows, Tenon's NumPy interpreter is the reference."""
+
+    def expected(self, path: Path, feeds: Arrays, from_onnxruntime: Arrays) -> Arrays:
+        return interpret(tenon.import_model(path), feeds) if self.peers_saturate else from_onnxruntime
 
     def difference(self, actual: Arrays, expected: Arrays) -> float:
         """The distance of the worst output. Outputs agree when this is under the tolerance."""
@@ -212,11 +219,9 @@ MODELS |= {
     "whisper": Model(Exported("openai/whisper-tiny", "speech-encoder"), {"1x80x3000": inputs.spectrogram}),
 }
 
-# The peers saturate sums on a CPU without VNNI, so their answers are only near the exact ones.
+_PHOTOGRAPH = {"1x3x224x224": lambda: inputs.photographs(1, seed=2)[0]}
 MODELS |= {
-    f"{name}_q": Model(
-        Quantised(name), {"1x3x224x224": lambda: inputs.photographs(1, seed=2)[0]}, cosine_distance, 5e-2
-    )
+    f"{name}_q": Model(Quantised(name), _PHOTOGRAPH, cosine_distance, tolerance=1e-2, peers_saturate=True)
     for name in ("resnet18", "resnet50")
 }
 

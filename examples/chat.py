@@ -1,6 +1,6 @@
 """Chats with SmolLM2, whose weights are kept as bytes: chat.py smollm2.onnx
 
-It needs `pip install tokenizers huggingface_hub`. To make the ONNX file, with the bench-export extra:
+It needs `pip install "tokenizers<1" huggingface_hub`. To make the ONNX file, with the bench-export extra:
 
     python benchmarks/export_model.py decoder HuggingFaceTB/SmolLM2-135M-Instruct smollm2.onnx
 """

@@ -69,16 +69,16 @@ class Int8:
             return emit(op, layer.input, nn.cast(nn.constant(steps), F32)) * layer.per_column(scales)
 
         found = self.ranges[layer.name]
-        means = found.means
+        means, row_scales = found.means, None
         if isinstance(op, nn.MatMul):
             factors = _smoothing(weights, found)
-            low, high = (np.clip(ends, found.low, found.high) / factors for ends in (found.lows, found.highs))
-            stored = _quantise(layer.input * nn.constant(1 / factors), low.min(), high.max())
+            stored, row_scales = _quantise_rows(layer.input, factors)
             weights, means = weights * factors[:, None], means / factors
         assert stored is not None
         steps, scales = quantise_weights(weights, layer.column_axis)
         centred = nn.cast(stored.value, I32) - stored.zero if stored.zero else nn.cast(stored.value, I32)
         total = nn.cast(emit(op, centred, nn.cast(nn.constant(steps), I32)), F32)
+        total = total if row_scales is None else total * row_scales
         correction = _mean_result(layer, weights - steps * scales, means)
         return total * layer.per_column(scales * stored.scale) + layer.per_column(correction)
 
@@ -97,6 +97,13 @@ def _quantise(x: Value, low: float, high: float) -> Stored:
     zero = round(-low / scale)
     stored = emit(nn.Quantize(1 / scale, zero), x)
     return Stored(stored, lambda: (nn.cast(stored, F32) - zero if zero else nn.cast(stored, F32)) * scale, scale, zero)
+
+
+def _quantise_rows(x: Value, factors: Array) -> tuple[Stored, Value]:
+    """Tokens differ too much in size for one range, so each row gets its own when the model runs."""
+    magnitudes = nn.elementwise("abs", x * nn.constant(1 / factors))
+    largest = nn.maximum(nn.reduce("max", magnitudes, [x.rank - 1]), _SMALLEST_SCALE)
+    return _quantise(x * nn.constant(1 / factors) * (1 / largest), -128 / 127, 1), largest
 
 
 def _smoothing(weights: Array, found: InputRange) -> Array:

@@ -46,7 +46,7 @@ def test_one_module_agrees_with_onnxruntime_at_every_shape(name, make_feeds):
     feeds = make_feeds()
     path, module = compiled(name)
     model = reference_models.MODELS[name]
-    expected = engines.onnxruntime_engine(path, feeds, threads=1).outputs()
+    expected = model.expected(path, feeds, engines.onnxruntime_engine(path, feeds, threads=1).outputs())
     for threads in (1, 3):
         with tenon.Session(module, threads=threads) as session:
             assert model.difference(session.run(feeds), expected) < model.tolerance, f"on {threads} threads"

@@ -59,7 +59,8 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     # A block of strips stays in the second cache while the rows pass by.
     strip_count, panel_size = dims.ceildiv(product.columns, strip.width), product.stored_depth * tiling.width
     strip_size, strip_bytes = group * panel_size, typical(product.depth) * strip.width * itemsize
-    per_block = cached_count(knobs, "block", frame.target.l2_bytes // 4, strip_bytes, 1, strip_count)
+    block_bytes = frame.target.l2_bytes // (2 if staging else 4)  # Rows are widened again for each block.
+    per_block = cached_count(knobs, "block", block_bytes, strip_bytes, 1, strip_count)
     blocks = dims.ceildiv(strip_count, per_block)
     if isinstance(blocks, int):
         per_block = typical(dims.ceildiv(strip_count, blocks))

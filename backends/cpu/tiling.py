@@ -64,6 +64,7 @@ class Tilings:
         self.rows, self.columns = typical(problem.rows), typical(problem.columns)
         self.is_narrow = problem.dtype.itemsize < 4
         self.keeps_product = not (target.has_fma if is_float(problem.dtype) else target.dot)
+        self.sums_apart = self.keeps_product and not is_float(problem.dtype)
         depth_bytes = problem.depth * problem.dtype.itemsize
         self.rows_share_a_set = isinstance(depth_bytes, int) and depth_bytes % _L1_WAY_BYTES == 0
 
@@ -90,7 +91,9 @@ class Tilings:
         default = self._default_rows(vectors)
         others = [n for n in heights if -(-self.rows // n) != -(-self.rows // default)]
         rows = knobs.pick(f"{prefix}rows", default, others, lambda rows: self._cycles(rows, vectors))
-        unroll = knobs.pick(f"{prefix}unroll", 4 if rows * vectors <= 16 else 2, (1, 2, 4, 8), lambda n: 1 + 0.04 / n)
+        # LLVM reorders the sums of unrolled integer steps, and then runs out of registers.
+        usual = 1 if self.sums_apart else 4 if rows * vectors <= 16 else 2
+        unroll = knobs.pick(f"{prefix}unroll", usual, (1, 2, 4, 8), lambda n: 1 + 0.04 / n)
         return Tiling(rows, vectors, self.lanes, unroll)
 
     def _fitting_rows(self, vectors: int) -> int:

@@ -123,7 +123,7 @@ def test_each_method_clips_an_outlier_but_not_the_bulk(method):
 
 
 def test_bias_correction_removes_the_mean_error():
-    graph, samples = trace(lambda x: nn.matmul(x, weights(256, 16)), (50, 256)), [random((50, 256)) * 0.01 + 5]
+    graph, samples = trace(lambda x: nn.matmul(x, weights(256, 16)), (2000, 256)), [random((2000, 256)) + 5]
     actual = tenon.compile(graph, precision="int8", calibration=samples, calibration_method="minmax").run(
         {"x0": samples[0]}
     )
