@@ -19,7 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import model_inputs as inputs
+import tenon
 from model_inputs import Arrays
+from tenon.ir.interpreter import interpret
 
 _EXPORT_PACKAGES = ("torch", "transformers", "onnxscript")
 
@@ -109,6 +111,25 @@ class Seeded:
         onnx.save(onnx.helper.make_model(seeded, opset_imports=model.opset_import, ir_version=7), path)
 
 
+@dataclass(frozen=True)
+class Quantised:
+    """Another model in QDQ form, by ONNX Runtime's quantiser at its best settings for x86."""
+
+    model: str
+
+    def write(self, path: Path) -> None:
+        from onnxruntime import quantization
+
+        crops = iter(inputs.photographs(24, seed=1))
+
+        class Reader(quantization.CalibrationDataReader):
+            def get_next(self) -> Arrays | None:
+                return next(crops, None)
+
+        types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
+        quantization.quantize_static(fetch(self.model), path, Reader(), per_channel=True, **types)
+
+
 def _run(*arguments: str) -> None:
     result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
     if result.returncode:
@@ -139,6 +160,11 @@ class Model:
     """For each row of results, its label and its inputs. All rows run the same compiled module."""
     distance: Callable[[NDArray[Any], NDArray[Any]], float] = relative_difference
     tolerance: float = 1e-3
+    peers_saturate: bool = False
+    """Without VNNI the peers clip sums of bytes. Where that shows, Tenon's NumPy interpreter is the reference."""
+
+    def expected(self, path: Path, feeds: Arrays, from_onnxruntime: Arrays) -> Arrays:
+        return interpret(tenon.import_model(path), feeds) if self.peers_saturate else from_onnxruntime
 
     def difference(self, actual: Arrays, expected: Arrays) -> float:
         """The distance of the worst output. Outputs agree when this is under the tolerance."""
@@ -193,14 +219,20 @@ MODELS |= {
     "whisper": Model(Exported("openai/whisper-tiny", "speech-encoder"), {"1x80x3000": inputs.spectrogram}),
 }
 
+_PHOTOGRAPH = {"1x3x224x224": lambda: inputs.photographs(1, seed=2)[0]}
+MODELS |= {
+    f"{name}_q": Model(Quantised(name), _PHOTOGRAPH, cosine_distance, tolerance=1e-2, peers_saturate=True)
+    for name in ("resnet18", "resnet50")
+}
+
 
 def folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tenon", "models")
 
 
-def fetch(name: str) -> Path:
+def fetch(name: str, source: Source | None = None) -> Path:
     """The model's ONNX file, downloaded or exported first if the cache lacks it."""
-    source, path = MODELS[name].source, folder() / f"{name}.onnx"
+    source, path = source or MODELS[name].source, folder() / f"{name}.onnx"
     if path.exists():
         return path
     print(f"Fetching {name} into {folder()}", file=sys.stderr)

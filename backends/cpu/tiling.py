@@ -10,7 +10,7 @@ from tenon.backends.targets import KIB, Target
 from tenon.ir import dims
 from tenon.ir.choices import Knobs
 from tenon.ir.dims import Dim
-from tenon.ir.types import DType, compute_type
+from tenon.ir.types import DType, compute_type, is_float
 
 _TYPICAL_DIM = 128
 _MAX_ROWS, _MAX_VECTORS = 12, 4
@@ -62,6 +62,9 @@ class Tilings:
         self.target = target
         self.lanes = max(target.vector_bytes // max(compute_type(problem.dtype).itemsize, 4), 1)
         self.rows, self.columns = typical(problem.rows), typical(problem.columns)
+        self.is_narrow = problem.dtype.itemsize < 4
+        self.keeps_product = not (target.has_fma if is_float(problem.dtype) else target.dot)
+        self.sums_apart = self.keeps_product and not is_float(problem.dtype)
         depth_bytes = problem.depth * problem.dtype.itemsize
         self.rows_share_a_set = isinstance(depth_bytes, int) and depth_bytes % _L1_WAY_BYTES == 0
 
@@ -72,6 +75,7 @@ class Tilings:
         # Among tiles that the estimate cannot tell apart: the fastest as measured on AVX2 and AVX-512, and for many
         # narrow registers the one with the fewest loads.
         usual = 3 if self.target.registers <= 16 else 2 if self.target.vector_bytes > 16 else 4
+        usual = 2 if self.is_narrow else usual  # Each vector of narrow weights must be widened, once for all rows.
         most = min(-(-self.columns // self.lanes), self.target.registers // 4)
         widths = [vectors * self.lanes for vectors in range(1, most + 1)]
         default = min(
@@ -87,12 +91,14 @@ class Tilings:
         default = self._default_rows(vectors)
         others = [n for n in heights if -(-self.rows // n) != -(-self.rows // default)]
         rows = knobs.pick(f"{prefix}rows", default, others, lambda rows: self._cycles(rows, vectors))
-        unroll = knobs.pick(f"{prefix}unroll", 4 if rows * vectors <= 16 else 2, (1, 2, 4, 8), lambda n: 1 + 0.04 / n)
+        # LLVM reorders the sums of unrolled integer steps, and then runs out of registers.
+        usual = 1 if self.sums_apart else 4 if rows * vectors <= 16 else 2
+        unroll = knobs.pick(f"{prefix}unroll", usual, (1, 2, 4, 8), lambda n: 1 + 0.04 / n)
         return Tiling(rows, vectors, self.lanes, unroll)
 
     def _fitting_rows(self, vectors: int) -> int:
-        # Beside the totals: a row of the panel, one broadcast, and a product where there is no FMA.
-        free = self.target.registers - vectors - 1 - (not self.target.has_fma)
+        # Beside the totals: a row of the panel, one broadcast, and a product where no instruction also adds it.
+        free = self.target.registers - vectors - 1 - self.keeps_product
         if self.target.arch == "aarch64":
             free -= vectors + 1  # LLVM loads two steps at once there.
         return max(min(free // vectors, self.rows), 1)
