@@ -169,9 +169,8 @@ class Campaign:
                 task.failure = alone.reason
             return self._record(candidate, timings, is_fault=not task.failure)
         ratios = [new.over(old) for old, new in timings]
-        if any(
-            ratio * old < _WIN * size.ratio for ratio, old, size in zip(ratios, base.ratios, task.sizes, strict=True)
-        ):
+        against_default = (ratio * old for ratio, old in zip(ratios, base.ratios, strict=True))
+        if any(ratio < _WIN * size.ratio for ratio, size in zip(against_default, task.sizes, strict=True)):
             # A new process gives new addresses, and the defaults are there to check the results against.
             station.build([task.incumbent])
             names = list(dict.fromkeys([task.recipe({}), task.incumbent]))
@@ -205,9 +204,8 @@ class Campaign:
         ratios = [cautious_ratio(each[-1].seconds, each[-2].seconds) for each in timings]
         wins = [ratio < _WIN for ratio in ratios]
         if layout_of(parameters) != layout_of(parameters_of((task.sizes[0].knobs or {}).values())):
-            wins = [sum(s.weight * r for s, r in zip(task.sizes, ratios, strict=True)) < _WIN * _weight(task)] * len(
-                wins
-            )
+            overall = sum(size.weight * ratio for size, ratio in zip(task.sizes, ratios, strict=True)) / _weight(task)
+            wins = [overall < _WIN] * len(wins)
         with self._lock:
             for size, each, has_won in zip(task.sizes, timings, wins, strict=True):
                 if has_won:

@@ -70,6 +70,28 @@ static void *use_model(void *workers) {
     return NULL;
 }
 
+/* Sizes that rise and fall, in the caller's memory. Those that do not fit fail, and leave the context working. */
+static void use_arena(void) {
+    enum { ARENA_BYTES = 64 * 1024 };
+    tenon_options options = {.struct_size = sizeof options, .arena = malloc(ARENA_BYTES), .arena_bytes = ARENA_BYTES};
+    tenon_context *context;
+    allocations = 0;
+    EXPECT(model_create(weights, weights_size, &options, &context) == TENON_OK && model_thread_count(context) == 1);
+    static int64_t x[4 * LENGTH];
+    for (int i = 0; i < 4 * LENGTH; i++) x[i] = i;
+    for (int step = 1; step < 200; step++) {
+        int64_t length = step % 10 ? step * 37 % 100 + 1 : 4 * LENGTH;
+        tenon_tensor inputs[2] = {{.data = x, .dtype = TENON_INT64, .rank = 1, .shape = {length}},
+                                  {.flags = TENON_TENSOR_DEFAULT}};
+        tenon_tensor outputs[2] = {{0}, {0}};
+        EXPECT(model_run(context, inputs, 2, outputs, 2) == (step % 10 ? TENON_OK : TENON_ERROR_MEMORY));
+        for (int i = 0; step % 10 && i < 8 * length; i++) EXPECT(((int64_t *)outputs[1].data)[i] == i % length);
+    }
+    EXPECT(allocations == 0);
+    model_destroy(context);
+    free(options.arena);
+}
+
 int main(void) {
     weights_size = fread(weights, 1, sizeof weights, stdin);
     EXPECT(model_abi_version() == TENON_ABI_VERSION && model_input_count() == 2 && !model_output_info(2));
@@ -88,6 +110,7 @@ int main(void) {
     model_destroy(context);
 
     use_model(NULL);
+    use_arena();
     tenon_workers *workers = model_workers_create();
     pthread_t threads[3];
     for (int i = 0; i < 3; i++) EXPECT(!pthread_create(&threads[i], NULL, use_model, workers));
