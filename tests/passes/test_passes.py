@@ -30,6 +30,9 @@ class FixedLayouts:
     def panel_width(self, rows, columns, depth, dtype):
         return 4
 
+    def integer_panels(self, rows, columns, depth, weights):
+        return 4, 4, np.dtype(np.int8)
+
     def winograd(self, op, weights, result):
         return WinogradWeights(weights, 4, (2, 2))
 
