@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tenon
-from tenon.backends.targets import TARGETS
+from tenon.backends.targets import BOARDS, TARGETS
 
 X = np.array([[1, -2, 3], [-4, 5, -6]], np.float32)
 B = np.array([1, 1, -1], np.float32)
@@ -113,7 +113,7 @@ def test_bench_makes_up_indices_that_are_in_range(command, onnx_file):
 
 def test_targets(command):
     listed = {target["name"]: target for target in json.loads(command("targets", "--json").out)}
-    assert list(listed) == ["native", *TARGETS]
+    assert list(listed) == ["native", *TARGETS, *BOARDS]
     assert listed["x86-64-v4"]["vector_bits"] == 512
     assert [line.split()[0] for line in command("targets").out.splitlines()[1:]] == list(listed)
 

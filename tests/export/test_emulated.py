@@ -208,7 +208,9 @@ def test_reference_models_on_aarch64(tmp_path, name):
         for body in (body for _, body in loops if len(re.findall(r"fmla\s+v\d+\.4s", body)) >= 32):
             if not re.search(r"fdiv|fcm|fadd", body):
                 checked += 1
-                assert not re.search(r"\bq\d+, \[(sp|x29)", body), listing.name
+                # x29 addresses the stack only in a function that sets it from sp.
+                stack = "sp|x29" if re.search(r"(mov|add)\s+x29, sp", listing.read_text()) else "sp"
+                assert not re.search(rf"\bq\d+, \[({stack})", body), listing.name
     assert checked
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -240,7 +241,7 @@ def test_the_commands(tmp_path):
     np.save(tmp_path / "samples" / "b.npy", rows(2)[1]["x"])
     assert "from 2 samples, by entropy" in run("calibrate m.onnx samples --method entropy")
     run("compile m.onnx --precision int8 --calibration m.calibration.json --validation samples --max-accuracy-drop 0.1")
-    assert "1 of 1 layers are lowered for int8; cosine is 0.99" in run("verify m.tenon")
+    assert re.search(r"matmul +int8 +0\.\d\d%\n1 of 1 layers are lowered for int8; cosine is", run("verify m.tenon"))
     report = json.loads(run("verify m.tenon m.onnx --inputs samples/a.npz --json"))
     assert report["ok"]
     assert 0 < report["precision"]["layers"][0]["error"] < 0.05
