@@ -20,6 +20,7 @@ import engines
 import limits
 import reference_models
 import tenon
+from tenon.backends import targets
 from tenon.cli import options, report, text
 
 _EXPORTER_MISSING = 3  # The Makefile answers this status by installing the exporter.
@@ -35,10 +36,17 @@ class Suite:
     threads: int
     mean: float
     least: dict[str, float]
+    with_vnni: float | None = None
+    """What every target is on a CPU that has it."""
+
+    def for_this_cpu(self) -> "Suite":
+        if self.with_vnni is None or targets.resolve("native").dot != "avx512vnni":
+            return self
+        return Suite(self.threads, self.with_vnni, dict.fromkeys(self.least, self.with_vnni))
 
 
 _TARGETS = tomllib.loads(Path(__file__).with_name("targets.toml").read_text())
-SUITES = {name: Suite(**fields) for name, fields in _TARGETS.items()}
+SUITES = {name: Suite(**fields).for_this_cpu() for name, fields in _TARGETS.items()}
 
 
 @dataclass(frozen=True)

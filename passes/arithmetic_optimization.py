@@ -10,4 +10,4 @@ from tenon.passes.manager import Changes, Options
 
 def optimize_arithmetic(graph: Graph, options: Options) -> Changes:
     with np.errstate(all="ignore"):  # each rule tests for itself that what it computed is finite
-        return rewrite(graph, [*identity_rules.RULES, *movement_rules.RULES, *weight_rules.RULES])
+        return rewrite(graph, [*identity_rules.RULES, *movement_rules.RULES, *weight_rules.rules(graph)])

@@ -1,5 +1,6 @@
 """Gives dense convolutions an input that their inner loop can read straight through."""
 
+import functools
 from dataclasses import replace
 
 from tenon.ir import nn
@@ -8,7 +9,7 @@ from tenon.ir.core import Graph, Node, Value
 from tenon.ir.kernel import WinogradWeights
 from tenon.ir.rewrite import rewrite
 from tenon.passes.manager import Changes, Options
-from tenon.passes.patterns import only_widens
+from tenon.passes.patterns import only_widens, widened_again
 
 
 def prepare_convolution_inputs(graph: Graph, options: Options) -> Changes:
@@ -30,11 +31,13 @@ def subsample_first(node: Node) -> Value | None:
     """conv(x, 1x1, strides) -> conv(x[::strides], 1x1), since spaced-out rows use only part of a cache's sets"""
     match node:
         case Node(nn.Conv() as op, [x, w]) if set(w.shape[2:]) == {1} and set(op.strides) != {1}:
-            # A narrower input is copied row by row anyway, as it is widened.
-            if any(amount != 0 for amount in op.before + op.after) or (x.producer and only_widens(x.producer)):
+            if any(amount != 0 for amount in op.before + op.after):
                 return None
             batch, channels, _ = op.split(x.shape)
             sizes = op.join(batch, channels, op.split(node.output.shape)[2])
-            kept = nn.strided_slice(x, [0] * x.rank, sizes, op.join(1, 1, op.strides))
+            pick = functools.partial(
+                nn.strided_slice, starts=[0] * x.rank, sizes=sizes, steps=op.join(1, 1, op.strides)
+            )
+            kept = widened_again(x, pick) if only_widens(x.producer) else pick(x)
             return emit(replace(op, strides=(1,) * len(op.strides)), kept, w)
     return None

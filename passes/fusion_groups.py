@@ -260,7 +260,9 @@ def _epilogue(
     waiting: list[int] = []
     by_position: dict[int, Node | None] = {}
     while len(chain) < MAX_MEMBERS // 2:
-        if not waiting and not isinstance(chain[-1].op, nn.Reshape):
+        # What is widened again is better stored narrow, and widened by its reader.
+        is_widened = only_widens(chain[-1]) and None not in users[chain[-1].output]
+        if not waiting and not isinstance(chain[-1].op, nn.Reshape) and not is_widened:
             best = len(chain)
         for user in users[chain[-1].output]:
             position = len(order) if user is None else order[user]

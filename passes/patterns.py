@@ -1,10 +1,12 @@
 """Small matchers that rewrite rules share."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from tenon.ir import nn
+from tenon.ir.builder import emit
 from tenon.ir.core import Node, Value
 from tenon.ir.rewrite import has_one_use
 from tenon.ir.types import F32, F64, I32, Array, DType, is_float, is_integer
@@ -49,9 +51,19 @@ def only_widens(node: Node | None, steps: int = 3) -> bool:
     match node:
         case Node(nn.Cast(), [x]) if x.dtype == I32 and node.output.dtype == F32:
             return steps > 0 and only_widens(x.producer, steps - 1)
-        case Node(nn.Elementwise("add" | "sub" | "mul"), [x, number]) if number.type.size == 1:
+        case Node(nn.Elementwise("add" | "sub" | "mul"), [x, number]) if (
+            number.type.size == 1 and x.rank >= number.rank
+        ):
             return steps > 0 and only_widens(x.producer, steps - 1)
     return node is not None and is_widening(node)
+
+
+def widened_again(value: Value, move: Callable[[Value], Value] = lambda x: x) -> Value:
+    """Builds a copy of the steps that `only_widens` found, on the narrow tensor after `move`."""
+    node = value.producer
+    assert node is not None
+    source = move(node.inputs[0]) if is_widening(node) else widened_again(node.inputs[0], move)
+    return emit(node.op, source, *node.inputs[1:])
 
 
 def is_close(found: float, number: float, dtype: DType) -> bool:

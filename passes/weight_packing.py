@@ -30,7 +30,18 @@ def pack_weights(graph: Graph, options: Options) -> Changes:
             packed[w, layout] = layout.pack(array)
         return emit(node.op, x, emit(layout, nn.constant(packed[w, layout])))
 
-    return rewrite(graph, [packed_weights])
+    def tied_table(node: Node) -> Value | None:
+        """A language model looks tokens up in the weights of its last product, so one copy serves both."""
+        match node:
+            case Node(nn.Gather(0), [Value(Node(nn.Constant(table))), positions]) if table.ndim == 2:
+                for (w, layout), panels in packed.items():
+                    if w.shape == table.shape[::-1] and panels.dtype == table.dtype:
+                        rows = Unpack(table.shape, layout.width, 0, (1,))
+                        if rows.pack(table).tobytes() == panels.tobytes():
+                            return emit(node.op, emit(rows, nn.constant(panels)), positions)
+        return None
+
+    return rewrite(graph, [packed_weights, tied_table])
 
 
 def _layout(node: Node, weights: Array, options: Options) -> Unpack | None:

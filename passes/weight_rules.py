@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from tenon.ir import nn
 from tenon.ir.builder import emit
-from tenon.ir.core import Node, Op, Value
+from tenon.ir.core import Graph, Node, Op, Value
 from tenon.ir.rewrite import Rule, has_one_use, use_count
 from tenon.ir.types import F32, F64, Array
 
@@ -135,4 +136,18 @@ def step_before_layer(node: Node) -> Value | None:
     return layer.with_bias(emit(op, x, layer.w), np.einsum("goiw,gi->go", layer.grouped, vector[:, 0, :, 0]))
 
 
-RULES: list[Rule] = [step_after_layer, step_before_layer]
+def rules(graph: Graph) -> list[Rule]:
+    """They leave alone a product whose weights are a lookup table's, since the two will share one copy."""
+    tables = [nn.constant_of(node.inputs[0]) for node in graph.body.walk() if node.op == nn.Gather(0)]
+    first_rows = {(t.shape, t[0].tobytes()) for t in tables if t is not None and t.ndim == 2 and t.size}
+
+    def is_tied(node: Node | None) -> bool:
+        layer = _layer(node)
+        return layer is not None and (layer.weights.T.shape, layer.weights.T[0].tobytes()) in first_rows
+
+    def unless_tied(rule: Rule) -> Rule:
+        return functools.wraps(rule)(
+            lambda node: None if is_tied(node) or any(is_tied(x.producer) for x in node.inputs) else rule(node)
+        )
+
+    return [unless_tied(rule) if first_rows else rule for rule in (step_after_layer, step_before_layer)]

@@ -103,7 +103,7 @@ class _Attention:
     def _score(self, index: Sequence[Dim], first: Dim, count: Dim) -> None:
         code, product, tiling = self.code, self.scores, self.tilings[self.scores]
         register_tile, tiles = product.register_tile(tiling), Rows(self.frame, count, tiling.rows)
-        staging = Staging(product, register_tile, self.block_rows) if product.left_is_narrow() else None
+        staging = Staging(product, register_tile, self.block_rows) if product.needs_staging(register_tile) else None
         if staging:
             with code.loop(count, limit=self.block_rows) as row:
                 staging.fill(row, self._at_row(index, first + row))

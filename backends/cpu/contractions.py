@@ -49,12 +49,15 @@ def schedule(frame: Frame) -> Dim:
 
 def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: list[int]) -> None:
     frame, code, batch_axes = product.frame, product.code, product.contraction.batch
-    register_tile, knobs = product.register_tile(tiling), frame.knobs
+    register_tile = source_tile = product.register_tile(tiling)
+    knobs = frame.knobs
     group = _panels_finished_together(product, tiling)
     strip = replace(tiling, vectors=group * tiling.vectors)
     sums = code.allocate(product.computed, strip.rows * strip.width)
     itemsize = np.dtype(product.computed if product.narrow_weights is None else product.narrow_weights).itemsize
-    staging = Staging(product, register_tile, tiling.rows) if product.left_is_narrow() else None
+    staging = Staging(product, register_tile, tiling.rows) if product.needs_staging(register_tile) else None
+    if product.dot and not staging:
+        register_tile = replace(register_tile, run=register_tile.run // product.dot.run, dot=product.dot)
 
     # A block of strips stays in the second cache while the rows pass by.
     strip_count, panel_size = dims.ceildiv(product.columns, strip.width), product.stored_depth * tiling.width
@@ -112,7 +115,7 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
                     height,
                     lambda height: (staging.tile if staging else register_tile).sum(
                         height,
-                        left=staging.rows(0) if staging else product.left_rows(rows),
+                        left=staging.rows(0) if staging else product.left_runs(rows),
                         panel=Place(memory, origin + number * strip_size + panel * panel_size),
                         result=Place(sums, panel * tiling.width),
                         stride=strip.width,
@@ -122,7 +125,7 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
             with code.loop(height, limit=tiling.rows) as row, frame.vectors.prefetching(row, result_lead):
                 if left_lead:
                     later = product.place(at_line, row_axes, first_row + row + left_lead)
-                    product.prefetch_left(register_tile, later, number, per_block)
+                    product.prefetch_left(source_tile, later, number, per_block)
                 at_row = product.place(at_line, row_axes, first_row + row)
                 product.finish_row(strip, at_row, first_strip + number, Place(sums, row * strip.width))
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
+from tvm import tirx
 
 from tenon.backends.cpu.code import Memory, Register
 from tenon.backends.cpu.frame import Frame
@@ -111,6 +112,19 @@ class Product:
             rows[row], [*outer, *indices.unflatten(position, self.depth_shape[len(outer) :])]
         )
 
+    def left_runs(self, rows: Sequence[Sequence[Dim]]) -> Callable[[int, Sequence[Dim], Dim], Register]:
+        """The same, but for a dot instruction each step is the bits of one run."""
+        if (dot := self.dot) is None:
+            return self.left_rows(rows)
+
+        def read(row: int, outer: Sequence[Dim], position: Dim) -> Register:
+            with self.vectors.vector(dot.run) as lane:
+                values = self.left_rows(rows)(row, outer, position * dot.run + lane)
+            narrow = self.code.convert(tirx.Cast, dot.left.name, values)
+            return self.code.keep(Register(tirx.reinterpret("int32", narrow.expr), "int32"))
+
+        return read
+
     def prefetch_left(self, tile: RegisterTile, index: Sequence[Dim], part: Dim, parts: int) -> None:
         """Asks for one of `parts` shares of a row's last run, which is the one that no earlier row has read."""
         with self.code.trial(), self.vectors.watch() as loaded:
@@ -121,10 +135,16 @@ class Product:
             for line in range(lines if typical(tile.run) >= per_line and address != 0 else 0):
                 self.vectors.prefetch(memory, address + (part * lines + line) * per_line)
 
-    def left_is_narrow(self) -> bool:
+    def needs_staging(self, tile: RegisterTile) -> bool:
+        """Whether the left operand is stored otherwise than the tile's instructions read it."""
         with self.code.trial(), self.vectors.watch() as loaded:
             self.left(self.origin, [0] * len(self.depth_shape))
-        return self.dot is not None or any(memory.dtype != self.computed for memory, _ in loaded)
+        if self.dot is None:
+            return any(memory.dtype != self.computed for memory, _ in loaded)
+        slopes = self._slopes(lambda k: self.left_rows([self.origin])(0, [0] * len(tile.outer), k), tile.run)
+        is_ready = [memory.dtype for memory, _ in loaded] == [self.dot.left.name] and slopes == {1}
+        fits = is_ready and self.dot.run > 1 and tile.run % self.dot.run == 0
+        return not fits or bool(self.frame.knobs.pick("staged", 0, (1,), lambda on: 1 + on / 20))
 
     def each_column(self, tiling: Tiling, panel: Dim, body: Callable[[Dim], None]) -> None:
         """Calls the body with vectors of the places in the panel that hold real columns."""

@@ -20,7 +20,7 @@ from tenon.ir.kernel import Interleaved, KernelBody, PackedWeights, Unpack, Wino
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
-from tenon.ir.types import F32, I64, DType, compute_type, is_integer
+from tenon.ir.types import F32, I32, I64, DType, compute_type, is_integer
 
 Rule = Callable[..., Stage]
 """`rule(algorithm, op, result, *operands)` gives the stage of the result."""
@@ -49,11 +49,29 @@ def _without_composites(original: Block) -> tuple[Block, list[int]]:
         for position, node in enumerate(original.nodes):
             if isinstance(node.op, nn.Composite) and not _has_own_rule(node):
                 values[node.output] = node.op.expand([values[v] for v in node.inputs])
+            elif (first := _start_of_round_trip(node)) is not None:
+                values[node.output] = first[0].centred(values[first[1]])
             else:
                 block.nodes.append(copy_node(node, values))
             positions += [position] * (len(block.nodes) - len(positions))
     block.results = [values[v] for v in original.results]
     return block, positions
+
+
+def _start_of_round_trip(node: Node) -> tuple[nn.Quantize, Value] | None:
+    """If the node turns bytes that this kernel has just made back into floats, there is no need to make them."""
+    if node.op != nn.Cast(F32):
+        return None
+    steps, zero = node.inputs[0], 0
+    match steps.producer:
+        case Node(nn.Elementwise("sub"), [x, Value(Node(nn.Constant(array)))]) if x.type == steps.type:
+            steps, zero = x, array.item()
+    if steps.producer is not None and steps.producer.op == nn.Cast(I32):
+        (steps,) = steps.producer.inputs
+    match steps.producer:
+        case Node(nn.Quantize() as op, [x]) if op.zero == zero:
+            return op, x
+    return None
 
 
 def _has_own_rule(node: Node) -> bool:

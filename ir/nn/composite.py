@@ -14,6 +14,9 @@ from tenon.ir.nn.movement import conform, normalize_axis, reshape
 from tenon.ir.nn.reduction import reduce
 from tenon.ir.types import F32, I32, U8, TensorType, Type, compute_type, is_float
 
+_ROUNDER = 1.5 * 2**23
+"""Adding it rounds to even, and leaves the integer in the low bits."""
+
 
 class Composite(Op):
     """A float op whose result has the type of its first operand."""
@@ -110,9 +113,14 @@ class Quantize(Composite, Pointwise):
         return TensorType(U8, inputs[0].shape)
 
     def expand(self, inputs: Sequence[Value]) -> Value:
-        # Adding 1.5 * 2^23 rounds to even, and leaves the integer in the low bits.
-        rounded = minimum(maximum(inputs[0] * self.steps, -self.zero), 255 - self.zero) + 1.5 * 2**23
-        return cast(bitcast(rounded, I32) + self.zero, U8)
+        return cast(bitcast(self._rounded(inputs[0]), I32) + self.zero, U8)
+
+    def centred(self, x: Value) -> Value:
+        """The result less its zero point, as fp32."""
+        return self._rounded(x) - _ROUNDER
+
+    def _rounded(self, x: Value) -> Value:
+        return minimum(maximum(x * self.steps, -self.zero), 255 - self.zero) + _ROUNDER
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ def products(x, image, zero):
         nn.matmul(centred(x, 0), weights(67, 9, zero=3)),
         nn.conv(centred(image, -7), weights(20, 6, 3, 3), strides=(2, 1), pads=SAME),
         nn.conv(centred(image, 5), weights(8, 3, 1, 2), groups=2),
+        nn.matmul(centred(nn.slice_axis(x, 1, 2, 64), 9), weights(64, 35)),
+        nn.conv(centred(image, 3), weights(9, 6, 1, 1), strides=(2, 2)),
         nn.conv(centred(image, 100), weights(6, 1, 3, 3), pads=SAME, groups=6),
     ]
 

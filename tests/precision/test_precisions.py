@@ -246,3 +246,27 @@ def test_the_commands(tmp_path):
     assert report["ok"]
     assert 0 < report["precision"]["layers"][0]["error"] < 0.05
     assert "where fp16 needs" in run("verify m.onnx --precision fp16 --op-list deny=add")
+
+
+@pytest.mark.parametrize(("precision", "itemsize"), [("int8", 1), ("fp16", 2)])
+def test_tensors_between_layers_stay_narrow(precision, itemsize):
+    def function(x):
+        for seed in range(3):
+            x = nn.maximum(nn.conv(x, weights(64, 64, 1, 1, seed=seed) * 0.1), 0)
+        return nn.reduce("mean", nn.conv(x, weights(8, 64, 1, 1)), [2, 3])
+
+    samples = [{"x0": random((1, 64, 32, 32))}] if precision == "int8" else None
+    module = tenon.compile(trace(function, (1, 64, 32, 32)), precision=precision, calibration=samples)
+    assert module.stats["arena_bytes"] <= 2 * itemsize * 64 * 32 * 32
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8-weights"])
+def test_a_tied_embedding_is_stored_once(precision):
+    def function(ids):
+        table = weights(1000, 64)
+        return nn.matmul(nn.rms_norm(nn.gather(table, ids, 0)) * weights(64), nn.transpose(table, [1, 0]))
+
+    graph, feeds = trace(function, ("int64", [4])), {"x0": np.array([0, 999, 17, -2])}
+    module = tenon.compile(graph, precision=precision)
+    assert module.stats["weight_bytes"] < 1.2 * 1000 * 64 * (4 if precision == "fp32" else 1)
+    assert error(module.run(feeds)["y0"], interpret(graph, feeds)["y0"]) < (1e-5 if precision == "fp32" else 2e-2)
