@@ -8,7 +8,7 @@ RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 INSTALL := $(RUN) -m pip install --disable-pip-version-check --editable
 
-.PHONY: demo test test-system test-full operators lint bench
+.PHONY: demo test test-system test-full operators lint bench gpu-check
 .NOTPARALLEL:
 
 demo: $(VENV)/.has-tenon
@@ -37,6 +37,9 @@ lint: $(VENV)/.has-lint
 bench: $(VENV)/.has-bench
 	$(RUN) benchmarks/compare.py $(ARGS) || \
 		{ [ $$? -eq 3 ] && $(INSTALL) ".[bench-export]" && $(RUN) benchmarks/compare.py $(ARGS); }
+
+gpu-check: $(VENV)/.has-bench $(VENV)/.has-bench-export $(VENV)/.has-cuda
+	PYTHONPATH=benchmarks $(RUN) -m gpu_check.prepare $(ARGS)
 
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tenon needs Python 3.11 or later: set PYTHON")'

@@ -1,4 +1,4 @@
-"""A station on each node of a Ray cluster whose CPU suits the target."""
+"""A station on each node of a Ray cluster whose CPU or GPU suits the target."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ def stations(address: str, target: Target, recipes: str) -> Iterator[list[Statio
         _connect(ray, address)
     nodes: list[_Node] = []
     try:
-        nodes += [_Node(ray, node) for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        alive = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        if target.gpu and not (alive := [node for node in alive if node["Resources"].get("GPU")]):
+            raise TargetError(f"no node of the cluster has a GPU, so none can tune for {target.name}")
+        nodes += [_Node(ray, node, gpus=1 if target.gpu else 0) for node in alive]
         yield _suitable(nodes, target, recipes)
     finally:
         for node in nodes:
@@ -85,7 +88,7 @@ class _Worker:
             raise Lost(f"it has Tenon {_version()}, not {version}")
         # A more capable CPU could run the code, but would teach nothing about the target's.
         own = targets.resolve("native")
-        if own.name != target.name:
+        if own.name != target.name and not (target.gpu and own.arch == target.arch):
             raise Lost(f"its CPU is {own.name}, not {target.name}")
         self._station = OwnStation(Machine(), target, recipes)
         return self._station.capacity
@@ -95,13 +98,15 @@ class _Worker:
 
 
 class _Node:
-    def __init__(self, ray: Any, node: dict[str, Any]) -> None:
+    def __init__(self, ray: Any, node: dict[str, Any], gpus: int) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         self._ray, self.name, self.capacity = ray, f"the node {node['NodeID'][:8]} at {node['NodeManagerAddress']}", 1
         # It takes all of the node's CPUs, so that Ray runs nothing beside a measurement.
         placement = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        actor = ray.remote(_Worker).options(num_cpus=node["Resources"]["CPU"], scheduling_strategy=placement)
+        actor = ray.remote(_Worker).options(
+            num_cpus=node["Resources"]["CPU"], num_gpus=gpus, scheduling_strategy=placement
+        )
         self._actor = actor.remote()
 
     def start(self, method: str, *arguments: Any) -> Any:

@@ -99,6 +99,17 @@ def compare(
     return Failure(f"it crashed with signal {number}" if number > 0 else f"it failed: {reason}")
 
 
+def gpu_capability(machine: Machine, runner: str) -> int:
+    try:
+        done = machine.run([f"./{runner}", "gpu"], [runner], _SPARE_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise Lost(f"the GPU of {machine.name} does not answer") from None
+    if done.returncode:
+        advice = "Tuning measures on a GPU: run it beside one, or use --device or --ray"
+        raise Lost(f"cannot tune on {machine.name}: {done.stderr.strip()[-300:]}. {advice}")
+    return int(done.stdout.split()[-1])
+
+
 def _parse(output: str, count: int) -> list[Timing]:
     timings, launches = [Timing() for _ in range(count)], list[Launch]()
     for line in output.splitlines():

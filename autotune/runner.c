@@ -1,10 +1,11 @@
 /* Times compiled models beside each other, and compares their outputs with the first one's.
  *
  *     runner LIMIT THREADS EVICT LEAST MOST MILLISECONDS GIVE_UP LOG FEEDS (LIBRARY HEADER WEIGHTS)...
+ *     runner gpu                          prints the first GPU's capability, such as 80
  *
  * `measure.Plan` explains the numbers. It prints lines of numbers, each after a word:
  *     difference MODEL DTYPE VALUE        for each output: the largest difference over the largest value
- *     run MODEL NANOSECONDS               for each timed run
+ *     run MODEL NANOSECONDS               for each timed run; on a GPU, what CUDA's events give for its kernels
  *     launch POSITION NANOSECONDS DIM...  with LOG, for each launch of that run
  */
 #define _GNU_SOURCE
@@ -39,6 +40,7 @@ typedef struct {
 static tenon_tensor *inputs;
 static int32_t input_count;
 static int64_t launches[LOG_SIZE];
+static int on_gpu;
 
 static void fail(int status, const char *what, const char *detail) {
     fprintf(stderr, "%s%s\n", what, detail);
@@ -85,7 +87,8 @@ static void read_feeds(char *path) {
     input_count = (int32_t)*numbers++;
     inputs = calloc((size_t)input_count + 1, sizeof *inputs);
     for (tenon_tensor *input = inputs; input < inputs + input_count; input++, numbers += 4 + TENON_MAX_RANK) {
-        *input = (tenon_tensor){content + numbers[2], (uint64_t)numbers[3], (int32_t)numbers[0], (int32_t)numbers[1], 0, 0, {0}};
+        *input = (tenon_tensor){
+            content + numbers[2], (uint64_t)numbers[3], (int32_t)numbers[0], (int32_t)numbers[1], 0, 0, {0}};
         memcpy(input->shape, numbers + 4, sizeof input->shape);
         if (!input->dtype) *input = (tenon_tensor){.flags = TENON_TENSOR_DEFAULT};
     }
@@ -99,6 +102,18 @@ static void *find(void *library, const char *name) {
 
 #define FIND(name) ((__typeof__(name) *)find(library, #name))
 
+static void print_gpu(void) {
+    enum { MAJOR = 75, MINOR = 76 };
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!driver) fail(UNFIT, "it has no GPU, since NVIDIA's driver is not installed", "");
+    int (*start)(unsigned) = find(driver, "cuInit"), (*get)(int *, int) = find(driver, "cuDeviceGet");
+    int (*ask)(int *, int, int) = find(driver, "cuDeviceGetAttribute"), device, major, minor;
+    if (start(0) || get(&device, 0) || ask(&major, MAJOR, device) || ask(&minor, MINOR, device)) {
+        fail(UNFIT, "NVIDIA's driver finds no GPU there", "");
+    }
+    printf("%d\n", 10 * major + minor);
+}
+
 static model load(char **paths, int32_t threads, int logs) {
     static tenon_workers *workers;
     void *library = dlopen(paths[0], RTLD_NOW | RTLD_LOCAL);
@@ -111,17 +126,26 @@ static model load(char **paths, int32_t threads, int logs) {
     m.outputs = calloc((size_t)m.output_count + 1, sizeof *m.outputs);
     size_t size;
     char *weights = read_files(paths + 1, 2, &size);
+    char reason[300];
     tenon_options options = {.struct_size = sizeof options, .threads = threads, .workers = workers};
-    tenon_status status = FIND(tenon_create)(weights, size, &options, &m.context);
-    if (status) fail(FAILED, "", FIND(tenon_status_text)(status));
-    if (logs) FIND(tenon_record_launches)(m.context, launches, LOG_SIZE);
+    options.error = reason, options.error_capacity = sizeof reason;
+    if (FIND(tenon_create)(weights, size, &options, &m.context)) fail(FAILED, "", reason);
+    on_gpu = FIND(tenon_device_stream)(m.context) != NULL;
+    if (logs || on_gpu) FIND(tenon_record_launches)(m.context, launches, LOG_SIZE);
     return m;
 }
 
 static int64_t run(model *m) {
     int64_t start = now();
-    if (m->run(m->context, inputs, input_count, m->outputs, m->output_count)) fail(FAILED, "", m->last_error(m->context));
-    return now() - start;
+    tenon_status status = m->run(m->context, inputs, input_count, m->outputs, m->output_count);
+    int64_t end = now(), kernels = 0;
+    if (status) fail(FAILED, "", m->last_error(m->context));
+    if (launches[0] > LOG_SIZE) fail(FAILED, "one run launches too many kernels to time: give smaller inputs", "");
+    if (!on_gpu) return end - start;
+    for (const int64_t *entry = launches + 1; entry < launches + launches[0]; entry += 4 + entry[3]) {
+        kernels += entry[2] - entry[1];
+    }
+    return kernels;
 }
 
 static size_t item_size(int32_t dtype) {
@@ -187,7 +211,6 @@ static void set_caches(const model *m, const char *others, size_t size) {
 }
 
 static void print_launches(void) {
-    if (launches[0] > LOG_SIZE) fail(FAILED, "one run launches too many kernels to time: give smaller inputs", "");
     for (const int64_t *entry = launches + 1; entry < launches + launches[0]; entry += 4 + entry[3]) {
         printf("launch %lld %lld", (long long)entry[0], (long long)(entry[2] - entry[1]));
         for (int64_t i = 0; i < entry[3]; i++) printf(" %lld", (long long)entry[4 + i]);
@@ -196,6 +219,7 @@ static void print_launches(void) {
 }
 
 int main(int argc, char **argv) {
+    if (argc == 2 && !strcmp(argv[1], "gpu")) return print_gpu(), 0;
     int count = (argc - FIRST_MODEL) / 3;
     if (count < 1 || count > MOST_MODELS) fail(FAILED, "wrong arguments", "");
     /* A candidate that hangs ends by itself, even where the tuner can no longer reach it. */
@@ -218,6 +242,7 @@ int main(int argc, char **argv) {
         }
     }
 
+    if (on_gpu) evict = 0;
     int64_t start = now();
     for (int round = 0; round < least || (round < most && now() - start < duration); round++) {
         for (int turn = 0; turn < count; turn++) {

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tenon.autotune import measure
 from tenon.autotune.builders import Builders, Recipe
-from tenon.autotune.machines import Machine
+from tenon.autotune.machines import Lost, Machine
 from tenon.autotune.programs import Compiled, Failure, Feeds, Program, store, store_feeds, store_program
 from tenon.backends import link
 from tenon.backends.targets import Target
@@ -42,10 +42,12 @@ class OwnStation:
 
     def __init__(self, machine: Machine, target: Target, recipes: str) -> None:
         """`recipes` names the module that defines them."""
-        self._machine, self._builders = machine, Builders(machine.folder, BUILD_SECONDS, recipes)
-        self.name, self.capacity = machine.name, self._builders.count
         source = Path(__file__).with_name("runner.c").read_text(encoding="utf-8")
         self._runner = store(machine.folder, [link.loader(source, target.platform)])
+        if target.gpu and (capability := measure.gpu_capability(machine, self._runner)) < target.gpu.capability:
+            raise Lost(f"the GPU of {machine.name} is sm{capability}, too old for {target.name}")
+        self._machine, self._builders = machine, Builders(machine.folder, BUILD_SECONDS, recipes)
+        self.name, self.capacity = machine.name, self._builders.count
         self._programs: dict[Hashable, Program | Failure] = {}
         self._feeds: dict[str, str] = {}
 

@@ -43,6 +43,10 @@ class Bundle:
     """Object files, by the symbol that each defines."""
     memory: StaticMemory | None
 
+    @property
+    def is_for_gpu(self) -> bool:
+        return "gpu.h" in self.runtime
+
     def to_bytes(self) -> bytes:
         memory = None if self.memory is None else asdict(self.memory)
         facts = {"version": VERSION, "platform": asdict(self.platform), "memory": memory}

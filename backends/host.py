@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tenon.backends import host_costs, host_memory, host_source, link
+from tenon.backends import emulator, host_costs, host_memory, host_source, link
 from tenon.backends.bundle import Bundle
 from tenon.backends.host_program import HostProgram, Port
 from tenon.backends.kernel import CompiledKernel
@@ -28,6 +28,8 @@ class Build:
     source: str
     """The host program, in C."""
     bundle: bytes
+    device_sources: bytes | None
+    """For the emulator: a zip of the CUDA source of a GPU's kernels."""
 
 
 def build(graph: Graph, kernels: Mapping[str, CompiledKernel], target: Target) -> Build:
@@ -40,9 +42,11 @@ def build(graph: Graph, kernels: Mapping[str, CompiledKernel], target: Target) -
     parts = [target.zig_triple.encode(), definitions.encode(), program.weights.digest, *objects.values()]
     build_id = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
     source = host_source.preamble(program.weights.header(build_id)) + definitions
-    bundle = Bundle(target.platform, link.runtime_sources(), source, objects, host_memory.static_memory(program, graph))
+    memory = None if target.gpu else host_memory.static_memory(program, graph)
+    bundle = Bundle(target.platform, link.runtime_sources(for_gpu=target.gpu is not None), source, objects, memory)
     weights = program.weights.with_header(build_id)
-    return Build(_facts(program, target, build_id), link.library(bundle), weights, source, bundle.to_bytes())
+    sources = None if target.gpu is None else emulator.pack_sources(used, target.gpu)
+    return Build(_facts(program, target, build_id), link.library(bundle), weights, source, bundle.to_bytes(), sources)
 
 
 def _facts(program: HostProgram, target: Target, build_id: bytes) -> dict[str, Any]:

@@ -103,8 +103,10 @@ class HostProgram:
     def _buffer(self, value: Value) -> str:
         return f"b[{self._slot(value)}]"
 
-    def _flag(self, value: Value) -> str:
-        return f"*(uint8_t *){self._buffer(value)}"
+    def _flag(self, value: Value, into: Integer | None = None) -> Integer:
+        flag = into or self.code.variable()
+        self._write(f"TRY(tn_load_flag(c, {self._buffer(value)}, &{flag}));")
+        return flag
 
     def _bind_inputs(self) -> list[Port]:
         code, ports, implied = self.code, [], []
@@ -157,17 +159,17 @@ class HostProgram:
                 self._write(f"tn_free(c, {self._buffer(node.inputs[0])});")
             case exec.Copy():
                 source, destination = map(self._buffer, node.inputs)
-                self._write(f"tn_copy({destination}, {source}, {code.size(node.inputs[0].type)});")
+                self._write(f"tn_copy(c, {destination}, {source}, {code.size(node.inputs[0].type)});")
             case exec.StoreDims(values):
                 for position, dim in enumerate(values):
-                    self._write(f"((int64_t *){self._buffer(node.inputs[0])})[{position}] = {code.evaluate(dim)};")
+                    self._write(f"tn_store(c, {self._buffer(node.inputs[0])}, {position}, {code.evaluate(dim)});")
             case exec.LoadDims(symbols):
                 for position, symbol in enumerate(symbols):
                     code.bind(symbol, loaded := code.variable())
-                    self._write(f"{loaded} = ((int64_t *){self._buffer(node.inputs[0])})[{position}];")
+                    self._write(f"TRY(tn_load(c, {self._buffer(node.inputs[0])}, {position}, &{loaded}));")
                     code.require_bounds(symbol, loaded)
             case exec.StoreKey():
-                self._write(f"*(uint64_t *){self._buffer(node.inputs[0])} = tn_random(c);")
+                self._write(f"tn_store(c, {self._buffer(node.inputs[0])}, 0, (int64_t)tn_random(c));")
             case exec.Guard(relation, left, right, message):
                 self._compare(code.evaluate(left), {"eq": "==", "le": "<="}[relation], code.evaluate(right), message)
             case exec.Check(message):
@@ -293,14 +295,15 @@ class HostProgram:
         count, again = code.variable(), code.variable()
         limit = "" if op.trips is None else f" && {count} < {code.evaluate(op.trips)}"
 
-        self._write(*(f"{size} = 0;" for size in sizes.values()), f"{again} = {self._flag(node.inputs[0])};")
+        self._write(*(f"{size} = 0;" for size in sizes.values()))
+        self._flag(node.inputs[0], again)
         for result in node.outputs:
             self._define(result)
         self._hand_over(node.inputs[1:], carried, sizes)
         self._write(*(f"TRY(tn_allocate(c, &{self._buffer(result)}, 0, {where}));" for result in stacked))
 
         with code.region() as statements:
-            self._write(f"{self._define(body.args[0])} = &{count};")
+            self._write(f"{self._define(body.args[0])} = tn_counter(c, &{count});")
             for arg, result in zip(body.args[1:], carried, strict=True):
                 self._write(f"{self._define(arg)} = {self._buffer(result)};")
             for symbol in op.region_binds:
@@ -309,7 +312,8 @@ class HostProgram:
             self._block(body)
             code.where = where
             condition, *yielded = body.results
-            self._write(f"{again} = {self._flag(condition)};", f"tn_free(c, {self._buffer(condition)});")
+            self._flag(condition, again)
+            self._write(f"tn_free(c, {self._buffer(condition)});")
             self._hand_over(yielded[: op.carried], carried, sizes)
             for piece, result in zip(yielded[op.carried :], stacked, strict=True):
                 self._stack(piece, result, count, sizes)

@@ -35,7 +35,7 @@ def definitions(program: HostProgram, target: Target) -> str:
         for level in range(len(levels))
         for name in used
     ]
-    adapters = [_adapter(number, *version) for number, version in enumerate(versions)]
+    adapters = [_declaration(number, *version) for number, version in enumerate(versions)]
     kernels = [_kernel(number, *version) for number, version in enumerate(versions)]
     calls, argument_count, origin_count = [], 0, 0
     for call in program.calls:
@@ -66,6 +66,8 @@ def definitions(program: HostProgram, target: Target) -> str:
         "weights": table("tn_placement", weights),
         "placements": table("tn_placement", (row(*placement) for placement in program.placements)),
         "kernels": table("tn_kernel", kernels),
+        "gpu_capability": target.gpu.capability if target.gpu else 0,
+        "gpu_kernels": table("tn_gpu_kernel", (_gpu_kernel(*version) for version in versions if target.gpu)),
         "calls": table("tn_call", calls),
         "arguments": table("tn_slot", (", ".join(map(str, call.arguments)) for call in program.calls)),
         "origins": table(_STRING, (origin for call in program.calls for origin in call.origins)),
@@ -83,13 +85,21 @@ def definitions(program: HostProgram, target: Target) -> str:
 
 def _kernel(number: int, kernel: CompiledKernel, body: KernelBody) -> str:
     faults = array(_STRING, (string(message) for _, message in kernel.faults))
-    return row(f"call_{number}", faults, len(body.block.args) + 1, len(body.symbols))
+    return row(0 if kernel.launch else f"call_{number}", faults, len(body.block.args) + 1, len(body.symbols))
 
 
-def _adapter(number: int, kernel: CompiledKernel, body: KernelBody) -> str:
-    """Declares a kernel, and gives it the signature that all share."""
+def _gpu_kernel(kernel: CompiledKernel, body: KernelBody) -> str:
+    launch, itemsize = kernel.launch, body.block.results[0].dtype.itemsize
+    assert launch is not None
+    return row(kernel.symbol, string(launch.entry), launch.threads, launch.shared_bytes, itemsize)
+
+
+def _declaration(number: int, kernel: CompiledKernel, body: KernelBody) -> str:
+    """Declares a GPU kernel's image, or a CPU's kernel, which also gets the signature that all share."""
     if not (kernel.symbol.isascii() and kernel.symbol.isidentifier()):
         raise ArtifactError(f"the kernel symbol {kernel.symbol!r} is not a C identifier")
+    if kernel.launch:
+        return f"IMAGE {kernel.symbol}[];\n"
     pointers, sizes = len(body.block.args) + 1, len(body.symbols)
     parameters = ", ".join(["void *"] * (pointers + 1) + ["int32_t *"] + ["int64_t"] * (sizes + 2))
     buffers = [f"b[a[{i}]]" for i in range(pointers)]

@@ -15,6 +15,21 @@ from tenon.ir.text.dim_parser import parse_dims
 
 
 @dataclass(frozen=True)
+class GpuLaunch:
+    """A CUDA function whose parameters are all 64 bits wide:
+
+        void ENTRY(const T *input..., T *result, int64_t dim..., uint64_t *fault, int64_t call)
+
+    Pointers are aligned to 16 bytes. On `faults[i]`, the first thread to fail stores `call << 32 | i + 1` in `*fault`.
+    """
+
+    entry: str
+    threads: int
+    shared_bytes: int
+    source: str
+
+
+@dataclass(frozen=True)
 class CompiledKernel:
     """An object file that defines one function:
 
@@ -26,6 +41,8 @@ class CompiledKernel:
     each part, in any order or at once, computes the result. It is not called for an empty result.
 
     It always returns 0, since TVM allows no other value. On `faults[i]` it stores `i + 1` in `*fault` and stops.
+
+    A GPU's kernel has a `launch` instead. Its object file holds the function's image, and its `work` counts blocks.
     """
 
     symbol: str
@@ -40,6 +57,7 @@ class CompiledKernel:
     """The parameters that its schedule has."""
     upgrades: tuple[CompiledKernel, ...] = ()
     """The same kernel for each of the target's levels after the first."""
+    launch: GpuLaunch | None = None
 
     def with_upgrades(self, upgrades: Sequence[CompiledKernel]) -> CompiledKernel:
         renamed = []
@@ -53,13 +71,15 @@ class CompiledKernel:
 
     def to_bytes(self) -> bytes:
         knobs = [astuple(knob) for knob in self.knobs]
-        header = json.dumps([self.symbol, f"{self.scratch_bytes}, {self.work}", self.faults, knobs])
+        launch = self.launch and astuple(self.launch)
+        header = json.dumps([self.symbol, f"{self.scratch_bytes}, {self.work}", self.faults, knobs, launch])
         return header.encode() + b"\n" + self.object_code
 
     @staticmethod
     def from_bytes(data: bytes) -> CompiledKernel:
         header, _, object_code = data.partition(b"\n")
-        symbol, sizes, faults, fields = json.loads(header)
+        symbol, sizes, faults, fields, launch = json.loads(header)
         scratch_bytes, work = parse_dims(sizes)
         knobs = tuple(Knob(name, x, default, tuple(a), tuple(b), splits) for name, x, default, a, b, splits in fields)
-        return CompiledKernel(symbol, object_code, scratch_bytes, work, tuple(map(tuple, faults)), knobs)
+        facts = scratch_bytes, work, tuple(map(tuple, faults)), knobs
+        return CompiledKernel(symbol, object_code, *facts, launch=launch and GpuLaunch(*launch))

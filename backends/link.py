@@ -23,13 +23,14 @@ _FLAGS = (
 )
 _LINK_FLAGS = ("-shared", "-s", "--gc-sections", "--build-id=none", "-Bsymbolic", "-znow", "-zdefs", "-znoexecstack")
 _WASM_FLAGS = ("--no-entry", "-s", "--stack-first", "-zstack-size=1048576", "--max-memory=4294901760")
-_C_LIBRARIES = ("libm.so.6", "libc.so.6", "libpthread.so.0")
+_C_LIBRARIES = ("libm.so.6", "libc.so.6", "libpthread.so.0", "libdl.so.2")
 _HELPERS = ("libcompiler_rt.a",)
 
 
 @functools.cache
-def runtime_sources() -> Files:
-    return {path.name: path.read_bytes() for path in sorted(RUNTIME_SOURCES.glob("*.[ch]"))}
+def runtime_sources(for_gpu: bool = False) -> Files:
+    folders = [RUNTIME_SOURCES, *([RUNTIME_SOURCES.with_name("cuda")] if for_gpu else [])]
+    return {path.name: path.read_bytes() for folder in folders for path in sorted(folder.glob("*.[ch]"))}
 
 
 def library(bundle: Bundle) -> bytes:
@@ -56,7 +57,7 @@ def objects(
     found |= {f"{new}.o": rename(bundle.kernels[old], old, new) for old, new in symbols.items()}
     found |= _runtime_objects(tuple(bundle.runtime.items()), platform, tuple(defines))
     if weights:
-        found["weights.o"] = _weights_object(weights, platform, f"{prefix}_tn_embedded_weights")
+        found["weights.o"] = data_object(weights, platform, f"{prefix}_tn_embedded_weights")
     return found
 
 
@@ -138,14 +139,17 @@ def _compile(files: Files, platform: Platform, defines: Sequence[str], compiler:
         return (folder / "source.o").read_bytes()
 
 
+def direct_compiler(platform: Platform) -> list[str]:
+    """For code that needs no C library. Clang is quicker than Zig's driver, where its defaults are the baseline."""
+    if platform.arch in ("x86_64", "aarch64") and platform.system == "linux":
+        headers = toolchain.path().parent / "lib" / "include"
+        return ["clang", f"--target={platform.arch}-linux-gnu", "-nostdinc", f"-isystem{headers}"]
+    return ["cc", *platform.flags]
+
+
 def _compile_program(source: str, runtime: Files, platform: Platform, defines: Sequence[str]) -> bytes:
     files = {**_headers(runtime), "source.c": source.encode()}
-    compiler = ["cc", *platform.flags]
-    if platform.arch in ("x86_64", "aarch64") and platform.system == "linux":
-        # Quicker than Zig's driver. Clang's defaults are the baseline here, and the program needs no C library.
-        headers = toolchain.path().parent / "lib" / "include"
-        compiler = ["clang", f"--target={platform.arch}-linux-gnu", "-nostdinc", f"-isystem{headers}"]
-    compiler += ["-O1", "-ffreestanding"]
+    compiler = [*direct_compiler(platform), "-O1", "-ffreestanding"]
     return cache.cached("program", _key(platform, files, defines), lambda: _compile(files, platform, defines, compiler))
 
 
@@ -164,12 +168,13 @@ def _runtime_objects(sources: tuple[tuple[str, bytes], ...], platform: Platform,
     return unpack(cache.cached("runtime", _key(platform, runtime, defines), build))
 
 
-def _weights_object(weights: bytes | memoryview, platform: Platform, symbol: str) -> bytes:
+def data_object(weights: bytes | memoryview, platform: Platform, symbol: str) -> bytes:
     section = '.rodata.weights,"",@' if platform.arch == "wasm32" else '.rodata.weights,"a"'
     lines = [f".section {section}", f".globl {symbol}", f".hidden {symbol}", ".p2align 6", f"{symbol}:"]
     lines += ['.incbin "weights"', f".size {symbol}, {len(weights)}"]
     source = "".join(f"{line}\\n" for line in lines).replace('"', '\\"')
-    return _compile({"weights": bytes(weights), "source.c": f'__asm__("{source}");'.encode()}, platform, ())
+    compiler = direct_compiler(platform)
+    return _compile({"weights": bytes(weights), "source.c": f'__asm__("{source}");'.encode()}, platform, (), compiler)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Descriptions of CPUs. Schedules derive all their parameters from these."""
+"""Descriptions of CPUs and GPUs. Schedules derive all their parameters from these."""
 
 from __future__ import annotations
 
@@ -9,10 +9,21 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tenon.backends import gpu_probe
 from tenon.backends.toolchain import Platform
 from tenon.errors import TargetError
 
 KIB = 1024
+
+
+@dataclass(frozen=True)
+class Gpu:
+    capability: int
+    """Ten times the major version, plus the minor."""
+    shared_bytes: int
+    """The most that one block may ask for."""
+    processors: int
+    """On a typical chip. It only steers the defaults."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,8 @@ class Target:
     """If there are any, each has its own kernels in the library, and the last that the CPU runs is chosen at load."""
     dot: str = ""
     """The CPU feature, if it has one, that multiplies four pairs of bytes at once. Only modules that use it need it."""
+    gpu: Gpu | None = None
+    """If there is one, the kernels run on it, and the rest describes the CPU that launches them."""
 
     def using_dot(self) -> Target:
         features = (*self.features, self.dot)
@@ -48,7 +61,7 @@ class Target:
     @property
     def is_edge(self) -> bool:
         """Whether its devices are usually short of memory, so that larger weights must be asked for."""
-        return self.arch != "x86_64"
+        return self.arch != "x86_64" and self.gpu is None
 
 
 def _x86(name: str, features: tuple[str, ...], vector_bytes: int, registers: int, l2_bytes: int) -> Target:
@@ -103,6 +116,16 @@ TARGETS: dict[str, Target] = {
 _DOTS = {"x86-64-v4": "avx512vnni", "aarch64": "dotprod"}
 TARGETS |= {f"{name}+{dot.removeprefix('avx512')}": replace(TARGETS[name], dot=dot) for name, dot in _DOTS.items()}
 
+_CUDA_HOST = TARGETS["aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "x86-64-v2"]
+_GPUS = (
+    Gpu(75, 64 * KIB, 40),
+    Gpu(80, 163 * KIB, 108),
+    Gpu(86, 99 * KIB, 72),
+    Gpu(89, 99 * KIB, 58),
+    Gpu(90, 227 * KIB, 132),
+)
+TARGETS |= {(name := f"cuda-sm{gpu.capability}"): replace(_CUDA_HOST, name=name, features=(), gpu=gpu) for gpu in _GPUS}
+
 BOARDS = {
     **dict.fromkeys(("raspberry-pi-3", "raspberry-pi-4", "raspberry-pi-zero-2", "jetson-nano"), "aarch64"),
     **dict.fromkeys(("raspberry-pi-5", "jetson-orin", "rock-5"), "aarch64+dotprod"),
@@ -120,17 +143,27 @@ def resolve(name: str | Target) -> Target:
         return name
     if name == "native":
         return _native()
+    if name == "cuda":
+        return for_gpu(gpu_probe.capability())
     if not isinstance(name, str) or BOARDS.get(name, name) not in TARGETS:
-        names = ["native", *TARGETS]
+        names = ["native", "cuda", *TARGETS]
         near = difflib.get_close_matches(str(name), [*names, *BOARDS], 1)
         guess = f" Did you mean {near[0]!r}?" if near else ""
         raise TargetError(f"unknown target {name!r}.{guess} The targets are: {', '.join(names)}.")
     return TARGETS[BOARDS.get(name, name)]
 
 
+def for_gpu(capability: int) -> Target:
+    """The latest target that a GPU runs: as it is, or after its driver has compiled the PTX."""
+    older = [gpu for gpu in _GPUS if gpu.capability <= capability]
+    if not older:
+        raise TargetError(f"this GPU is sm{capability}, and the oldest that Tenon supports is sm{_GPUS[0].capability}")
+    return TARGETS[f"cuda-sm{older[-1].capability}"]
+
+
 def _levels_for(machine: str, features: set[str]) -> list[Target]:
     arch = _ARCHITECTURES.get(machine, machine)
-    plain = [target for target in TARGETS.values() if target.arch == arch and not target.levels]
+    plain = [target for target in TARGETS.values() if target.arch == arch and not (target.levels or target.gpu)]
     return [target for target in plain if features.issuperset(filter(None, (*target.features, target.dot)))]
 
 

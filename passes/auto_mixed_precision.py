@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tenon.ir.nn.elementwise import KINDS
 from tenon.ir.types import BF16, F16, F32, DType
 from tenon.passes.manager import Changes, Options
 from tenon.passes.narrowing import Layer, Stored, narrow
+from tenon.passes.patterns import stored_constant
 
 _WEIGHTED = frozenset({"matmul", "conv", "gather"})
 _FOLLOWERS = frozenset(
@@ -87,6 +88,16 @@ class MixedPrecision:
         if layer.is_table:
             return nn.cast(emit(layer.node.op, weights, layer.input), F32)
         return emit(layer.node.op, stored.widen() if stored else layer.input, nn.cast(weights, F32))
+
+    def allow_rounding(self, graph: Graph) -> None:
+        """For tensor cores: marks the products whose operands are safe in the format, as fp32 weights are not."""
+        for node in graph.body.walk():
+            if isinstance(node.op, nn.MatMul | nn.Conv) and node.op.label in self.lists.allow:
+                x, w = node.inputs
+                weights = stored_constant(w)
+                is_narrow = not self._may_be_huge(w) if weights is None else weights.dtype == self.dtype
+                if x.dtype == F32 and is_narrow and not self._may_be_huge(x):
+                    node.op = replace(node.op, operands=self.dtype)
 
     def _may_be_huge(self, value: Value, depth: int = 8) -> bool:
         """Whether it comes, by steps that do not bound it, from a constant beyond the format or from fast growth."""

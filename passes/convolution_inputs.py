@@ -13,6 +13,8 @@ from tenon.passes.patterns import only_widens, widened_again
 
 
 def prepare_convolution_inputs(graph: Graph, options: Options) -> Changes:
+    if options.layouts is not None and options.layouts.tests_borders:
+        return Changes()
     return rewrite(graph, [pad_first, subsample_first])
 
 

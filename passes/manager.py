@@ -27,6 +27,10 @@ Changes = Counter[str]
 class Layouts(Protocol):
     """How a target's schedules want constant weights stored."""
 
+    @property
+    def tests_borders(self) -> bool:
+        """Whether a dense convolution reads its input where it lies, with any padding and strides."""
+
     def choosing(self, choice: Choice | None) -> Layouts:
         """The same, for a node that tuning may have made a choice for."""
 

@@ -21,6 +21,7 @@ from tenon.runtime.manifest import Manifest, field
 
 FORMAT_VERSION = 1
 MANIFEST, LIBRARY, WEIGHTS, BUNDLE = "manifest.json", "model.so", "weights.bin", "objects.zip"
+DEVICE_SOURCES = "cuda.zip"
 
 _PAGE = 4096
 _HUGE_PAGE = 2 << 20
@@ -47,7 +48,11 @@ class Artifact:
 
 
 def assemble(
-    facts: Mapping[str, Any], library: bytes, weights: Iterable[tuple[int, NDArray[Any]]], bundle: bytes | None = None
+    facts: Mapping[str, Any],
+    library: bytes,
+    weights: Iterable[tuple[int, NDArray[Any]]],
+    bundle: bytes | None = None,
+    device_sources: bytes | None = None,
 ) -> Artifact:
     """An artifact from the manifest's JSON form, the library, and each weight array with its offset in bytes."""
     placed = list(weights)
@@ -55,7 +60,8 @@ def assemble(
     for offset, array in placed:
         memory[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
     memory.flags.writeable = False
-    return Artifact(Manifest.from_json(facts), {LIBRARY: library} | ({BUNDLE: bundle} if bundle else {}), memory)
+    files = {LIBRARY: library, BUNDLE: bundle, DEVICE_SOURCES: device_sources}
+    return Artifact(Manifest.from_json(facts), {name: data for name, data in files.items() if data is not None}, memory)
 
 
 def _anonymous_memory(size: int) -> NDArray[np.uint8]:

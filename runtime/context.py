@@ -3,6 +3,7 @@
 import ctypes
 import difflib
 import itertools
+import math
 import struct
 import time
 from collections.abc import Mapping
@@ -12,10 +13,12 @@ import numpy as np
 from numpy import empty, ndarray
 from numpy.typing import NDArray
 
-from tenon.errors import InputError
+from tenon.errors import InputError, TenonError
+from tenon.runtime import dlpack
+from tenon.runtime.devices import Device, DeviceArray
 from tenon.runtime.dim_names import DimNames
 from tenon.runtime.manifest import DTYPE_CODES, MAX_RANK, TensorInfo
-from tenon.runtime.native import TENSOR_DEFAULT, Library, Tensor, Tensors, address
+from tenon.runtime.native import TENSOR_DEFAULT, TENSOR_DEVICE, Library, Tensor, Tensors, address, error_type
 
 Shape = tuple[int, ...]
 
@@ -29,9 +32,9 @@ _WRITE_SHAPE = [struct.Struct(f"=iI4x{rank}q").pack_into for rank in range(MAX_R
 class Context:
     """The tensors are written through views of their 64-bit words, which is far quicker than through their fields."""
 
-    def __init__(self, library: Library, threads: int, seed: int) -> None:
-        self._library = library
-        self._handle = library.create_context(self, threads, seed)
+    def __init__(self, library: Library, device: Device, threads: int, seed: int) -> None:
+        self._library, self._device = library, device
+        self._handle = library.create_context(self, device, threads, seed)
         self.threads: int = library.thread_count(self._handle)
 
         manifest = library.manifest
@@ -43,7 +46,7 @@ class Context:
         self._input_words, self._output_words = _words(inputs), _words(outputs)
         self._inputs = [(info.name, info.dtype, n * _STRIDE // 8, info) for n, info in enumerate(manifest.inputs)]
         self._outputs = [(info.name, info.dtype, n * _STRIDE // 8) for n, info in enumerate(manifest.outputs)]
-        self._output_tensors = outputs
+        self._input_tensors, self._output_tensors = inputs, outputs
         self._rank_offsets = range(Tensor.rank.offset, ctypes.sizeof(inputs), _STRIDE)
 
         ranks = [len(info.shape) for info in manifest.outputs]
@@ -67,6 +70,8 @@ class Context:
                 or array.flags.num & _DENSE_AND_ALIGNED != _DENSE_AND_ALIGNED
             ):
                 if array is not _ABSENT:
+                    if dlpack.device_of(array)[0] != dlpack.CPU:
+                        return self._run_on_gpu_tensors(feeds)
                     array = as_input(array, info)
                 elif info.optional:
                     words[data] = 0
@@ -101,11 +106,54 @@ class Context:
                 arrays.append(array)
                 words[data] = address(array)
                 words[data + 1] = array.nbytes
-        if self._run():
-            raise self._failure()
+        if status := self._run():
+            raise self._failure(status)
         for position in borrowed:
             results[self._outputs[position][0]] = self._copy_output(position)
         return results
+
+    def _run_on_gpu_tensors(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        """With any input on the GPU, the outputs stay there."""
+        infos = self._library.manifest.inputs
+        if set(feeds) - {x.name for x in infos} or any(not x.optional and x.name not in feeds for x in infos):
+            raise self._wrong_names(feeds)
+        views = [self._view(feeds[info.name], info) if info.name in feeds else None for info in infos]
+        self._describe([view.shape if view else None for view in views])
+        self._input_shapes = None  # The flags below are not those of a plain run.
+        for tensor, view in zip(self._input_tensors, views, strict=True):
+            tensor.data = view and view.address
+            tensor.flags |= TENSOR_DEVICE if view and view.device[0] != dlpack.CPU else 0
+        results: dict[str, Any] = {}
+        for (name, dtype, _), tensor, shape in zip(
+            self._outputs, self._output_tensors, self._output_shapes, strict=True
+        ):
+            results[name] = None if -1 in shape else DeviceArray(self._library, self._device, dtype, shape)
+            if results[name] is not None:
+                tensor.data, tensor.capacity = results[name]._view.address, math.prod(shape) * dtype.itemsize
+                tensor.flags = TENSOR_DEVICE
+        if status := self._run():
+            raise self._failure(status)
+        for position, (name, _, _) in enumerate(self._outputs):
+            if results[name] is None:  # Its size depends on the data, so it has come by way of the host.
+                results[name] = DeviceArray.holding(self._copy_output(position), self._library, self._device)
+        return results
+
+    def _view(self, value: Any, info: TensorInfo) -> dlpack.View:
+        if (device := dlpack.device_of(value))[0] == dlpack.CPU:
+            array = as_input(value, info)
+            return dlpack.View(address(array), array.dtype, array.shape, device, array)
+        if device != self._device.dlpack:
+            place = f"cuda:{device[1]}" if device[0] == dlpack.CUDA else f"a device of DLPack's type {device[0]}"
+            raise InputError(f"input {info.name!r} is on {place}, but the session runs on {self._device.name}")
+        try:
+            view = dlpack.borrow(value, self._library.stream(self._handle))
+        except (BufferError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"input {info.name!r} cannot be shared through DLPack: {error}") from error
+        if view.dtype != info.dtype:
+            raise InputError(f"input {info.name!r} has dtype {view.dtype.name}, expected {info.dtype.name}")
+        if not view.bits().flags.c_contiguous:
+            raise InputError(f"input {info.name!r} is on the GPU, where it must be contiguous")
+        return view
 
     def memory_stats(self) -> dict[str, int]:
         return self._library.memory_stats(self._handle)
@@ -132,8 +180,8 @@ class Context:
             else:
                 _WRITE_SHAPE[0](words, offset, rank, 0)  # The runtime refuses it.
         ctypes.memset(self._output_tensors, 0, self._output_words.nbytes)
-        if self._find_output_shapes():
-            raise self._failure()
+        if status := self._find_output_shapes():
+            raise self._failure(status)
         self._output_shapes = list(map(self._read_output_dims(self._output_words).__getitem__, self._output_slices))
         self._input_shapes = shapes
 
@@ -147,9 +195,9 @@ class Context:
         ctypes.memmove(address(array), tensor.data, array.nbytes)
         return array
 
-    def _failure(self) -> InputError:
+    def _failure(self, status: int) -> TenonError:
         message = self._library.last_error(self._handle).decode(errors="replace")
-        return InputError(DimNames(self._library.manifest).text(message))
+        return error_type(status)(DimNames(self._library.manifest).text(message))
 
     def _wrong_names(self, feeds: Mapping[str, Any]) -> InputError:
         manifest = self._library.manifest

@@ -98,7 +98,11 @@ def load(path: str | os.PathLike[str], verify: bool = False) -> Module:
 
 
 def from_build(
-    facts: Mapping[str, Any], library: bytes, weights: Iterable[tuple[int, NDArray[Any]]], bundle: bytes | None = None
+    facts: Mapping[str, Any],
+    library: bytes,
+    weights: Iterable[tuple[int, NDArray[Any]]],
+    bundle: bytes | None = None,
+    device_sources: bytes | None = None,
 ) -> Module:
     """A module from what the compiler built: the manifest's JSON form, the library, and weights with their offsets."""
-    return Module(artifact.assemble(facts, library, weights, bundle))
+    return Module(artifact.assemble(facts, library, weights, bundle, device_sources))

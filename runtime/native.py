@@ -3,11 +3,9 @@
 import ctypes
 import functools
 import itertools
-import os
 import platform
-import secrets
 import sys
-import tempfile
+import threading
 import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
@@ -16,13 +14,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tenon.errors import ArtifactError, InputError, TargetError
+from tenon.errors import ArtifactError, InputError, TargetError, TenonError
 from tenon.runtime.artifact import Artifact
+from tenon.runtime.devices import Device, build_emulator
+from tenon.runtime.loading import Loaded, at_collection
 from tenon.runtime.manifest import MAX_RANK, Manifest
 
 ABI_VERSION = 1
-ERROR_WEIGHTS = 3
-TENSOR_DEFAULT = 1
+ERROR_WEIGHTS, ERROR_DEVICE = 3, 8
+TENSOR_DEFAULT, TENSOR_DEVICE = 1, 4
 
 _ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", "armv7l": "armv7", "armv8l": "armv7", "arm": "armv7"}
 _OS_ALIASES = {"darwin": "macos", "win32": "windows"}
@@ -44,7 +44,13 @@ Tensors: TypeAlias = "ctypes.Array[Tensor]"
 
 
 class Options(ctypes.Structure):
-    _fields_ = (("struct_size", c_uint32), ("threads", c_int32), ("seed", c_uint64), ("workers", c_void_p))
+    """An older library refuses any field that it does not know, unless that is zero."""
+
+    _fields_ = (
+        *(("struct_size", c_uint32), ("threads", c_int32), ("seed", c_uint64), ("workers", c_void_p)),
+        *(("arena_bytes", c_uint64), ("arena", c_void_p), ("error_capacity", c_uint64), ("error", c_void_p)),
+        *(("driver", c_void_p), ("device", c_int64)),
+    )
 
 
 MEMORY_FIELDS = ("arena_bytes", "scratch_bytes", "bytes_in_use", "peak_bytes", "system_allocations")
@@ -84,8 +90,9 @@ class Library:
         self.manifest = artifact.manifest
         self.weights = artifact.weights
         _check_platform(self.manifest)
-        self._handle = _open(artifact.library)
-        _at_collection(self, _dlclose, self._handle)
+        self._artifact, self._code = artifact, Loaded(artifact.library)
+        self._emulators: list[Loaded] = []
+        self._memories: weakref.WeakValueDictionary[Device, GpuMemory] = weakref.WeakValueDictionary()
 
         if self._function("abi_version", c_int32)() != ABI_VERSION:
             raise ArtifactError("the module's library has a newer interface than this Tenon knows: upgrade Tenon")
@@ -100,7 +107,7 @@ class Library:
         self.thread_count = self._function("thread_count", c_int32, c_void_p)
 
     def _function(self, name: str, result: Any, *parameters: Any) -> Any:
-        pointer = _dlsym(self._handle, f"tenon_{name}".encode())
+        pointer = self._code.symbol(f"tenon_{name}")
         if not pointer:
             raise ArtifactError(f"the module's library has no function tenon_{name}: compile the model again")
         return ctypes.CFUNCTYPE(result, *parameters)(pointer)
@@ -125,20 +132,40 @@ class Library:
         record(context, *((None, 0) if log is None else (address(log), log.size)))
 
     def _require_measuring(self, purpose: str) -> None:
-        if not _dlsym(self._handle, b"tenon_record_launches"):
+        if not self._code.symbol("tenon_record_launches"):
             raise ArtifactError(f"this module cannot {purpose}, since an older Tenon compiled it: compile it again")
 
-    def create_context(self, owner: object, threads: int, seed: int) -> int:
+    def create_context(self, owner: object, device: Device, threads: int = 1, seed: int = 0) -> int:
         """A tenon_context that lives as long as `owner`. With threads=0 the runtime chooses."""
-        options = Options(ctypes.sizeof(Options), threads, seed, None if threads == 1 else self._shared_workers())
+        options, message = Options(ctypes.sizeof(Options), threads, seed), ctypes.create_string_buffer(1024)
+        if device.is_gpu:
+            options.error_capacity, options.error = len(message), ctypes.addressof(message)
+            options.driver, options.device = self.driver(device), device.dlpack[1]
+        elif threads != 1:
+            options.workers = self._shared_workers()
         context = c_void_p()
         create = self._function("create", c_int32, c_void_p, c_size_t, c_void_p, c_void_p)
         status = create(address(self.weights), self.weights.size, ctypes.byref(options), ctypes.byref(context))
         if not context.value:
-            reason = self._function("status_text", c_char_p, c_int32)(status).decode()
-            raise (ArtifactError if status == ERROR_WEIGHTS else InputError)(f"cannot start the module: {reason}")
-        _at_collection(owner, self._destroy_context, context.value)
+            reason = message.value or self._function("status_text", c_char_p, c_int32)(status)
+            advice = ". Session(device='emulator') checks its numerics without a GPU" if status == ERROR_DEVICE else ""
+            raise error_type(status)(f"cannot start the module: {reason.decode(errors='replace')}{advice}")
+        at_collection(owner, self._destroy_context, context.value)
         return context.value
+
+    def driver(self, device: Device) -> int | None:
+        """None stands for NVIDIA's."""
+        if device.name != "emulator":
+            return None
+        if not self._emulators:
+            self._emulators.append(Loaded(build_emulator(self._artifact)))  # Of two racing threads the first wins.
+        return self._emulators[0].symbol("tenon_emulated_function")
+
+    def stream(self, context: int) -> int:
+        return int(self._function("device_stream", c_void_p, c_void_p)(context))
+
+    def gpu_memory(self, device: Device) -> "GpuMemory":
+        return self._memories.get(device) or self._memories.setdefault(device, GpuMemory(self, device))
 
     def _destroy_context(self, context: int) -> None:
         self._function("destroy", None, c_void_p)(context)
@@ -149,18 +176,52 @@ class Library:
             workers = self._function("workers_create", c_void_p)()
             if not workers:
                 return None
-            _pinned_handles.add(self._handle)
+            self._code.pin()
             _workers.append(workers)  # Of two racing threads the first wins; the loser's pool never starts a thread.
         return _workers[0]
 
 
+class GpuMemory:
+    """Allocates on a GPU through a context of its own, so that what it gives can outlive any session."""
+
+    def __init__(self, library: Library, device: Device) -> None:
+        self._library, self._context, self._lock = library, library.create_context(self, device), threading.RLock()
+
+    def allocate(self, size: int) -> "GpuBlock":
+        if not (start := self.call("allocate", c_void_p, c_size_t(size))):
+            raise InputError(f"not enough GPU memory for an output of {size} bytes")
+        return GpuBlock(self, start)
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        function = self._library._function(f"device_{name}", result, c_void_p, *map(type, arguments))
+        with self._lock:
+            outcome = function(self._context, *arguments)
+            if result is c_int32 and outcome:
+                raise error_type(outcome)(self._library.last_error(self._context).decode(errors="replace"))
+        return outcome
+
+
+class GpuBlock:
+    def __init__(self, memory: GpuMemory, start: int) -> None:
+        self._memory, self.address = memory, start
+        at_collection(self, memory.call, "free", None, c_void_p(start))
+
+    def read(self, into: NDArray[Any]) -> None:
+        self._memory.call(
+            "copy", c_int32, c_void_p(address(into)), c_void_p(self.address), c_size_t(into.nbytes), c_int32(1)
+        )
+
+    def write(self, array: NDArray[Any]) -> None:
+        self._memory.call(
+            "copy", c_int32, c_void_p(self.address), c_void_p(address(array)), c_size_t(array.nbytes), c_int32(0)
+        )
+
+
+def error_type(status: int) -> type[TenonError]:
+    return {ERROR_WEIGHTS: ArtifactError, ERROR_DEVICE: TargetError}.get(status, InputError)
+
+
 _workers: list[int] = []
-_pinned_handles: set[int] = set()
-
-
-def _at_collection(owner: object, release: Callable[[int], None], resource: int) -> None:
-    # Not at exit, when daemon threads may still be running the code.
-    weakref.finalize(owner, release, resource).atexit = False
 
 
 def _check_platform(manifest: Manifest) -> None:
@@ -171,47 +232,3 @@ def _check_platform(manifest: Manifest) -> None:
             f"the module was compiled for {manifest.arch} {manifest.os} (target '{manifest.target}'), and this "
             f"machine is {here[0]} {here[1]}. Run it on such a machine (see `tenon export`), or compile it again here"
         )
-
-
-def _loader_function(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.CFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
-def _dlsym(handle: int, symbol: bytes) -> int | None:
-    pointer: int | None = _loader_function("dlsym", c_void_p, c_void_p, c_char_p)(handle, symbol)
-    return pointer
-
-
-def _dlclose(handle: int) -> None:
-    if handle not in _pinned_handles:
-        _loader_function("dlclose", c_int32, c_void_p)(handle)
-
-
-def _open(code: bytes) -> int:
-    """The loader reuses whatever it once loaded from the same path, so each library gets a path of its own."""
-    try:
-        try:
-            return _open_from_file(code)
-        except OSError:
-            # The temporary folder may be missing, full or mounted noexec.
-            if sys.platform != "linux":
-                raise
-            return _open_from_memory(code)
-    except OSError as error:
-        raise ArtifactError(f"cannot load the module's library: {error}") from error
-
-
-def _open_from_file(code: bytes) -> int:
-    with tempfile.NamedTemporaryFile(prefix=f"tenon-{secrets.token_hex(8)}-", suffix=".so") as file:
-        file.write(code)
-        file.flush()
-        return ctypes.CDLL(file.name, os.RTLD_LOCAL)._handle
-
-
-def _open_from_memory(code: bytes) -> int:
-    with open(os.memfd_create("tenon"), "wb") as file:
-        file.write(code)
-        file.flush()
-        # Descriptor numbers are reused, so a random run of "/" and "./" makes the path unique.
-        detour = "".join(secrets.choice(("/", "./")) for _ in range(64))
-        return ctypes.CDLL(f"/proc/self/fd/{detour}{file.fileno()}", os.RTLD_LOCAL)._handle

@@ -6,10 +6,13 @@ import secrets
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tenon.errors import InputError
+from tenon.runtime import devices
 from tenon.runtime.context import Context
+from tenon.runtime.manifest import DTYPE_CODES
 from tenon.runtime.native import MEMORY_FIELDS, Library
 
 if TYPE_CHECKING:
@@ -24,14 +27,19 @@ class Session:
 
     `threads` is the most that one run uses; by default, as many as this process may use. With a `seed`, random ops
     repeat the same sequence of runs. Concurrent calls run side by side, each in memory of its own.
+
+    A GPU's module runs on the `device` "cuda:N", by default the first, or on the CPU under "emulator".
     """
 
-    def __init__(self, module: "Module", threads: int | None = None, seed: int | None = None) -> None:
+    def __init__(
+        self, module: "Module", threads: int | None = None, seed: int | None = None, *, device: str | None = None
+    ) -> None:
         if not hasattr(module, "_library"):
             raise InputError(f"a Session needs a module from tenon.compile or tenon.load, not {type(module).__name__}")
         if threads is not None and _integer("threads", threads) < 1:
             raise InputError(f"threads must be at least 1, or None to choose automatically, not {threads}")
         self._seed = secrets.randbits(64) if seed is None else _integer("seed", seed)
+        self._device = devices.choose(device, module.target)
         self._serial = itertools.count()
         self._threads = 0 if threads is None else min(int(threads), _MAX_THREADS)
         self._library: Library | None = module._library()
@@ -43,6 +51,10 @@ class Session:
     @property
     def threads(self) -> int:
         return self._threads
+
+    @property
+    def device(self) -> str:
+        return self._device.name
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """The outputs for these inputs, by name and in the model's order. The arrays are new, and the caller's."""
@@ -61,6 +73,15 @@ class Session:
             return context.run(feeds)
         finally:
             idle.append(context)
+
+    def to_device(self, array: NDArray[Any]) -> devices.DeviceArray:
+        """A copy on the session's GPU. Given such an input, `run` leaves its outputs there too."""
+        if not self._device.is_gpu:
+            raise InputError("this session runs on the CPU, so it takes arrays as they are")
+        array = np.asarray(array, order="C")
+        if array.dtype not in DTYPE_CODES:
+            raise InputError(f"an array of {array.dtype} cannot be put on a GPU")
+        return devices.DeviceArray.holding(array, self._open_library(), self._device)
 
     def memory_stats(self) -> dict[str, int]:
         """What the session holds, apart from the weights and the arrays that `run` takes and returns.
@@ -83,11 +104,16 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _new_context(self) -> Context:
-        contexts, library = self._contexts, self._library
-        if library is None:
+    def _open_library(self) -> Library:
+        if (library := self._library) is None:
             raise InputError("this session is closed: open a new Session to run the module")
-        context = Context(library, self._threads, (self._seed + _SEED_STRIDE * next(self._serial)) % 2**64)
+        return library
+
+    def _new_context(self) -> Context:
+        contexts, library = self._contexts, self._open_library()
+        context = Context(
+            library, self._device, self._threads, (self._seed + _SEED_STRIDE * next(self._serial)) % 2**64
+        )
         contexts.append(context)
         return context
 

@@ -15,6 +15,7 @@ __all__ = [
     "OPTIMIZERS",
     "ArtifactError",
     "Calibration",
+    "DeviceArray",
     "Graph",
     "InputError",
     "ModelError",
@@ -49,6 +50,7 @@ _HOMES = {
     "Graph": "tenon.ir.core",
     "OPTIMIZERS": "tenon.passes.pipeline",
     "Stage": "tenon.progress",
+    "DeviceArray": "tenon.runtime.devices",
     "Module": "tenon.runtime.module",
     "load": "tenon.runtime.module",
     "Session": "tenon.runtime.session",
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
     from tenon.passes.pipeline import OPTIMIZERS
     from tenon.precision.calibration import Calibration
     from tenon.progress import Stage
+    from tenon.runtime.devices import DeviceArray
     from tenon.runtime.module import Module, load
     from tenon.runtime.session import Session
     from tenon.tools.export import export

@@ -14,7 +14,7 @@ from typing import Any
 
 from tenon import tuned
 from tenon.autotune import records
-from tenon.backends import cpu, host, targets
+from tenon.backends import codegen, cpu, host, targets
 from tenon.errors import ArtifactError, ModelError
 from tenon.frontend.importer import Importer
 from tenon.ir.core import Graph
@@ -109,13 +109,10 @@ def compile(
 
     docs/precision.md explains `precision` and the arguments that go with it.
     `tuning` is a file of records from `tune`. `dump` is a folder for the IR after each pass, the host program and
-    each kernel's assembly.
+    each kernel's assembly, or CUDA source and PTX.
     """
     machine = targets.resolve(target)
-    options = pass_options(machine, optimizers)
-    if precision == "fp32" and "auto_mixed_precision" in options.enabled:
-        precision = "fp16"
-    optimizers = {**(optimizers or {}), "auto_mixed_precision": False}
+    precision, optimizers = settle_precision(precision, optimizers)
     options = pass_options(machine, optimizers)
     request = Request(
         precision, calibration, calibration_method, op_lists, keep_fp32, validation, metric, max_accuracy_drop
@@ -138,7 +135,7 @@ def compile(
             machine, {**tuned.recorded_switches(graph, recorded, machine.name), **(optimizers or {})}
         )
     run_passes(graph, pipeline.PORTABLE, options, after_pass)
-    report = lower_precision(graph, request, functools.partial(_build_here, enabled=options.enabled), progress)
+    report = apply_precision(graph, request, machine, options, progress)
     if report is not None:
         folder.write_graph(precision, graph)
     if recorded is not None:
@@ -167,6 +164,22 @@ def calibrate(
     return request.table(graph, functools.partial(_build_here, enabled=options.enabled), progress)
 
 
+def settle_precision(precision: str, optimizers: Mapping[str, bool] | None) -> tuple[str, dict[str, bool]]:
+    """The optimizer `auto_mixed_precision` is another way to ask for fp16."""
+    is_mixed = "auto_mixed_precision" in pipeline.enabled_optimizers(optimizers)
+    return "fp16" if is_mixed and precision == "fp32" else precision, {
+        **(optimizers or {}),
+        "auto_mixed_precision": False,
+    }
+
+
+def apply_precision(
+    graph: Graph, request: Request, machine: targets.Target, options: Options, progress: Progress | None = None
+) -> PrecisionReport | None:
+    build = functools.partial(_build_here, enabled=options.enabled)
+    return lower_precision(graph, request, build, progress, has_tensor_cores=machine.gpu is not None)
+
+
 def _build_here(graph: Graph, enabled: frozenset[str]) -> Module:
     """For measuring values, which are the same on every target up to rounding. It consumes the graph."""
     machine = targets.resolve("native")
@@ -178,7 +191,7 @@ def pass_options(machine: targets.Target, optimizers: Mapping[str, bool] | None)
     enabled = pipeline.enabled_optimizers(optimizers)
     if machine.is_edge and "winograd" not in (optimizers or {}):
         enabled -= {"winograd"}
-    return Options(enabled, cpu.Layouts(machine))
+    return Options(enabled, codegen.layouts(machine))
 
 
 @_collector_paused()
@@ -198,19 +211,19 @@ def generate_code(
         were_cached.append(cached)
         stage.advance()
 
-    kernels = cpu.compile_kernels(bodies, machine, after_kernel)
+    kernels = codegen.compile_kernels(bodies, machine, after_kernel)
     stage.finish(f"{len(bodies)} distinct kernels for {machine.name}, {sum(were_cached)} from the cache")
 
     stage = Tracker(progress, "link")
     build = host.build(graph, kernels, machine)
     facts = build.facts | ({} if precision is None else {"precision": json.loads(json.dumps(asdict(precision)))})
-    module = from_build(facts, build.library, build.weights, build.bundle)
+    module = from_build(facts, build.library, build.weights, build.bundle, build.device_sources)
     stage.finish(f"{len(build.library) / 1000:.1f} kB of code")
     if dump is not None:
         folder = _Dump(dump)
         folder.write("host.c", build.source)
-        for name, body in bodies.items():
-            folder.write(f"{name}.s", cpu.listing(body, machine, "s"))
+        for name, text in codegen.listings(bodies, machine).items():
+            folder.write(name, text)
     return module
 
 

@@ -5,7 +5,9 @@ outputs = tenon.onnx_backend.prepare(model).run([x])
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
@@ -16,6 +18,7 @@ import onnx
 from onnx.backend import base
 
 from tenon import compiler
+from tenon.backends import targets
 from tenon.errors import InputError, ModelError, TargetError, TenonError
 from tenon.frontend import NeedsConstantsError
 from tenon.frontend.loader import ModelSource, load_model
@@ -27,7 +30,7 @@ from tenon.runtime.session import Session
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 _MAX_SPECIALISATIONS = 16
-_OPTIONS = ("optimizers", "threads", "seed")
+_OPTIONS = ("optimizers", "target", "threads", "seed")
 _TEST_RUNNER_OPTIONS = ("rtol", "atol")  # ONNX's test runner hands its own settings on to the backend.
 
 
@@ -43,7 +46,10 @@ class PreparedModel(base.BackendRep):
         optimizers: Mapping[str, bool] | None = None,
         threads: int | None = None,
         seed: int | None = None,
+        target: str = "native",
+        device: str | None = None,
     ) -> None:
+        self._target, self._device = target, device
         graph = load_model(model).proto.graph
         defaults = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
         self._inputs = [as_text(info.name) for info in graph.input]
@@ -95,18 +101,21 @@ class PreparedModel(base.BackendRep):
 
     def _compile(self, constants: Mapping[str, Array], ranks: Mapping[str, int]) -> Session:
         shapes = {name: [f"{name}_{axis}" for axis in range(rank)] for name, rank in ranks.items()}
-        module = compiler.compile(self._model, shapes=shapes, constants=constants, optimizers=self._optimizers)
+        module = compiler.compile(self._model, self._target, shapes, constants, self._optimizers)
         # An input that the module lacks was replaced by its default, so a value fed for it needs a module of its own.
         self._fixed |= set(self._inputs) - {info.name for info in module.inputs}
-        return Session(module, self._threads, self._seed)
+        return Session(module, self._threads, self._seed, device=self._device)
 
 
 class Backend(base.Backend):
-    """The options are `optimizers`, as for `tenon.compile`, and `threads` and `seed`, as for `tenon.Session`."""
+    """The devices are "CPU", "CUDA" or "CUDA:N" where there is a GPU, and "EMULATOR", for CUDA code without one.
+
+    The options are `optimizers` and `target`, as for `tenon.compile`, and `threads` and `seed`, as for `Session`.
+    """
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device in ("CPU", "CPU:0")
+        return _placement(device) is not None
 
     @classmethod
     def is_compatible(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> bool:
@@ -123,10 +132,10 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        if not cls.supports_device(device):
-            raise TargetError(f"the ONNX backend runs on the device 'CPU', not {device!r}")
+        if (placement := _placement(device)) is None:
+            raise TargetError(f"the ONNX backend runs on 'CPU', 'EMULATOR' or, given a GPU, 'CUDA', not {device!r}")
         _check_options(kwargs, _OPTIONS)
-        return PreparedModel(model, **{name: kwargs[name] for name in _OPTIONS if name in kwargs})
+        return PreparedModel(model, **placement | {name: kwargs[name] for name in _OPTIONS if name in kwargs})
 
     @classmethod
     def run_model(cls, model: ModelSource, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
@@ -151,6 +160,17 @@ prepare = Backend.prepare
 run_model = Backend.run_model
 run_node = Backend.run_node
 supports_device = Backend.supports_device
+
+
+def _placement(device: str) -> dict[str, Any] | None:
+    if device in ("CPU", "CPU:0"):
+        return {}
+    if device == "EMULATOR":
+        return {"target": "cuda-sm80", "device": "emulator"}
+    with contextlib.suppress(TargetError):
+        if re.fullmatch(r"CUDA(:[0-9]+)?", str(device)):
+            return {"target": targets.resolve("cuda").name, "device": device.lower()}
+    return None
 
 
 def _check_options(given: Mapping[str, Any], known: Sequence[str]) -> None:

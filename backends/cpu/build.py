@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import tvm
 
-from tenon.backends import cache, expressions, link
+from tenon.backends import expressions, link
+from tenon.backends.building import build_all, fingerprint
 from tenon.backends.cpu import attention, contractions, maps, procedures, windows, winograd
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.kernel import CompiledKernel
@@ -48,26 +45,8 @@ def compile_kernels(
         others = [compile_kernels(bodies, level) for level in target.levels[1:]]
         lowest = compile_kernels(bodies, target.levels[0], on_done)
         return {name: kernel.with_upgrades([each[name] for each in others]) for name, kernel in lowest.items()}
-    kernels: dict[str, CompiledKernel] = {}
-    pending: dict[str, Future[CompiledKernel]] = {}
-
-    def collect(wait: bool) -> None:
-        for name in [name for name, future in pending.items() if wait or future.done()]:
-            kernels[name] = pending.pop(name).result()
-            on_done(False)
-
-    # Scheduling holds the GIL and LLVM does not, so the two overlap.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        for name, body in bodies.items():
-            key = f"{_fingerprint()} {target} {body.key}"
-            if (stored := cache.lookup("kernels", key)) is not None:
-                kernels[name] = CompiledKernel.from_bytes(stored)
-                on_done(True)
-            else:
-                pending[name] = pool.submit(_build_and_store, schedule(body, target), target, key)
-            collect(wait=False)
-        collect(wait=True)
-    return {name: kernels[name] for name in bodies}
+    salt = f"{fingerprint(Path(__file__).parent)} {target}"
+    return build_all(bodies, salt, lambda body: schedule(body, target), lambda ready: _build(ready, target), on_done)
 
 
 def schedule(body: KernelBody, target: Target) -> Scheduled:
@@ -139,20 +118,8 @@ def _run_llvm(scheduled: Scheduled, target: Target) -> Any:
     return tvm.get_global_func("target.build.llvm")(tvm.IRModule({symbol: function}), llvm)
 
 
-def _build_and_store(scheduled: Scheduled, target: Target, key: str) -> CompiledKernel:
+def _build(scheduled: Scheduled, target: Target) -> CompiledKernel:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.o")
         _run_llvm(scheduled, target).write_to_file(str(path))
-        kernel = replace(scheduled.kernel, object_code=link.without_debug_info(path.read_bytes(), target.platform))
-    cache.store("kernels", key, kernel.to_bytes())
-    return kernel
-
-
-@functools.cache
-def _fingerprint() -> str:
-    """Changes whenever the code that generates kernels does."""
-    digest = hashlib.sha256(tvm.__version__.encode())
-    folders = Path(__file__).parent, Path(expressions.__file__).parent, Path(dims.__file__).parent
-    for path in (path for folder in folders for path in sorted(folder.rglob("*.py"))):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+        return replace(scheduled.kernel, object_code=link.without_debug_info(path.read_bytes(), target.platform))

@@ -26,7 +26,9 @@ def operands(target: Target, weights: DType) -> tuple[int, DType]:
 
 def with_features_used(target: Target, bodies: Iterable[KernelBody]) -> Target:
     ops = (node.op for body in bodies for node in body.block.nodes)
-    return target.using_dot() if any(isinstance(op, Interleaved) and op.run == 4 for op in ops) else target
+    return (
+        target.using_dot() if target.dot and any(isinstance(op, Interleaved) and op.run == 4 for op in ops) else target
+    )
 
 
 def prepare(code: Code, layout: Interleaved, stored: Register) -> Register:

@@ -7,7 +7,6 @@ into dims, whose algebra finds the contiguous accesses. Data never meets a simpl
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,37 +16,13 @@ from tvm.ir import Call
 from tenon.backends.cpu import functions, reductions
 from tenon.backends.cpu.code import Code, Memory, Register, Variable
 from tenon.backends.cpu.vectors import Vectors
-from tenon.backends.expressions import indices, scalars
-from tenon.backends.expressions.algorithm import Algorithm, Stage
+from tenon.backends.expressions import algorithm, indices, scalars
+from tenon.backends.expressions.algorithm import INDEX_NODES, Algorithm, Stage
 from tenon.ir import dims
 from tenon.ir.dims import Dim
 
 Index = tuple[Dim, ...]
-_INDEX_NODES: dict[type, Callable[[Dim, Dim], Dim]] = {
-    tirx.Add: operator.add,
-    tirx.Sub: operator.sub,
-    tirx.Mul: operator.mul,
-    tirx.FloorDiv: lambda a, b: a // b if b != 0 else 0,
-    tirx.Min: dims.minimum,
-    tirx.Max: dims.maximum,
-}
-
-
-class Bindings(dict[str, Dim | Register]):
-    """The values of the variables in an expression. Each instance is one evaluation of it."""
-
-    __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__
-
-    def extended(self, names: Sequence[str], values: Sequence[Dim | Register]) -> Bindings:
-        return Bindings({**self, **dict(zip(names, values, strict=True))})
-
-    def fixed(self, fix: Callable[[Dim], Dim]) -> Bindings:
-        return Bindings({name: x if isinstance(x, Register) else fix(x) for name, x in self.items()})
-
-    @property
-    def dims(self) -> list[Dim]:
-        return [x for x in self.values() if not isinstance(x, Register)]
+Bindings = algorithm.Bindings[Register]
 
 
 class _VariesByLane(Exception):
@@ -144,8 +119,8 @@ class Evaluator:
             return int(expr.value)
         if kind is tirx.Var and not isinstance(bound := bindings[expr.name], Register):
             return bound
-        if kind in _INDEX_NODES:
-            return _INDEX_NODES[kind](self.index(expr.a, bindings), self.index(expr.b, bindings))
+        if kind in INDEX_NODES:
+            return INDEX_NODES[kind](self.index(expr.a, bindings), self.index(expr.b, bindings))
         value = self.value(expr, bindings)
         if value.width > 1:
             raise _VariesByLane

@@ -12,7 +12,7 @@ from tenon.backends.cpu.vectors import LINE_BYTES, Vectors
 from tenon.backends.expressions import Algorithm, indices, scalars
 from tenon.backends.expressions.algorithm import Stage
 from tenon.backends.targets import Target
-from tenon.ir import dims, nn
+from tenon.ir import dims
 from tenon.ir.choices import Knobs
 from tenon.ir.core import Node
 from tenon.ir.dims import Dim
@@ -72,17 +72,5 @@ class Frame:
 
     def finish(self, anchor: Node, stage: Stage, index: Sequence[Dim], value: Register) -> None:
         """Given the value of the anchor's stage for its result at this index, applies the fused ops and stores."""
-        # Fusion lets the result read the anchor only at the one place that corresponds to its own.
         self.evaluator.provided[stage.name] = lambda _: value
-        places = {anchor.output: list(index)}
-        for node in self.algorithm.block.nodes:
-            source = next((x for x in node.inputs if x in places), None)
-            if source is None:
-                continue
-            place = places[source]
-            if isinstance(node.op, nn.Transpose):
-                place = [place[axis] for axis in node.op.perm]
-            elif type(node.op) is nn.Reshape:
-                place = indices.reshape(place, source.shape, node.output.shape)
-            places[node.output] = place
-        self.write_result(places[self.algorithm.block.results[0]])
+        self.write_result(self.algorithm.place_in_result(anchor, index))

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tenon.backends.cpu.frame import Frame
-from tenon.backends.cpu.rows import RowReductions, is_costly, row_reductions
+from tenon.backends.cpu.rows import RowReductions, is_costly
 from tenon.backends.cpu.turning import Turning
 from tenon.backends.expressions import indices
 from tenon.ir import dims, nn
@@ -35,7 +35,7 @@ class MapParameters:
 def _parameters(frame: Frame) -> MapParameters:
     nodes = frame.algorithm.block.nodes
     sums_in_lanes = any(isinstance(node.op, nn.Windowed | nn.Reduce) for node in nodes)
-    width = frame.lanes * (4 if sums_in_lanes and not row_reductions(frame, frame.result_type.shape) else 2)
+    width = frame.lanes * (4 if sums_in_lanes and not frame.algorithm.row_reductions(frame.result_type.shape) else 2)
     # A vector that straddles two parts of a concat goes lane by lane, so a narrower one that never does is faster.
     joins = [node for node in nodes if isinstance(node.op, nn.Concat) and node.op.axis == node.output.rank - 1]
     sizes = [size for node in joins for part in node.inputs[:-1] if isinstance(size := part.shape[-1], int)]
@@ -52,7 +52,7 @@ def schedule(frame: Frame) -> Dim:
     shape = frame.result_type.shape
     axes = [axis for axis, dim in enumerate(shape) if dim != 1]
     nest = _Nest(frame, _parameters(frame))
-    if row_reductions(frame, shape):
+    if frame.algorithm.row_reductions(shape):
         nest.by_rows(axes)
     else:
         plain = functools.partial(nest.parallel, axes, not _reduces_last_axis(frame), frame.write_result)

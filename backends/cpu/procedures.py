@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tvm import tirx
 
@@ -104,7 +103,7 @@ def _argsort(frame: Frame, op: nn.ArgSort, x: Value) -> Dim:
 
         def precedes(a: Register, b: Register) -> Register:
             keys = [_read(frame, x, [*indices.unflatten(row, x.shape[:-1]), code.as_dim(n)]) for n in (a, b)]
-            return frame.evaluator.apply(_sorts_lower, *(keys[::-1] if op.descending else keys))
+            return frame.evaluator.apply(scalars.sorts_lower, *(keys[::-1] if op.descending else keys))
 
         vectors.sweep(length, [frame.lanes], lambda n: _write(frame, first + n, vectors.value(n)))
         run = _counter(frame, 1)
@@ -116,11 +115,6 @@ def _argsort(frame: Frame, op: nn.ArgSort, x: Value) -> Dim:
             vectors.sweep(length, [frame.lanes], lambda n: _write(frame, first + n, vectors.load(merged, n)))
             run.set(code.op(tirx.Mul, run.value, 2))
     return 512 * x.type.size
-
-
-def _sorts_lower(a: Any, b: Any) -> Any:
-    only_b_is_nan = tirx.And(scalars.elementwise("eq", a, a), tirx.Not(scalars.elementwise("eq", b, b)))
-    return tirx.Or(scalars.elementwise("lt", a, b), only_b_is_nan)
 
 
 def _merge(

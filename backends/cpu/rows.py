@@ -21,16 +21,10 @@ def is_costly(node: Node) -> bool:
     return not is_cheap and isinstance(node.op, nn.Elementwise | nn.Gelu | nn.Gather | nn.GatherElements)
 
 
-def row_reductions(frame: Frame, shape: Shape) -> list[Node]:
-    """The reductions of tensors with this shape. Fusion has made their axes the same."""
-    nodes = frame.algorithm.block.nodes
-    return [n for n in nodes if isinstance(n.op, nn.Reduce) and n.inputs[0].shape == shape != n.output.shape]
-
-
 class RowReductions:
     def __init__(self, frame: Frame, shape: Shape) -> None:
         self.frame, self.shape = frame, shape
-        self.nodes = row_reductions(frame, shape)
+        self.nodes = frame.algorithm.row_reductions(shape)
         reduced = next((node.op.axes for node in self.nodes if isinstance(node.op, nn.Reduce)), ())
         self.axes = [axis for axis in reduced if shape[axis] != 1]
         self.is_along_memory = bool(self.axes) and all(dim == 1 for dim in shape[self.axes[-1] + 1 :])

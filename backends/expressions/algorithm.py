@@ -2,20 +2,49 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from tvm import te, tirx
 
-from tenon.backends.expressions import scalars
+from tenon.backends.expressions import indices, scalars
 from tenon.backends.expressions.scalars import Scalar
-from tenon.ir import dims
+from tenon.ir import dims, nn
 from tenon.ir.core import Block, Node, Value
 from tenon.ir.dims import Dim, Expr, Shape
 
 Stage: TypeAlias = Any
 """A `te.Tensor`."""
+_Data = TypeVar("_Data")
+
+INDEX_NODES: dict[type, Callable[[Dim, Dim], Dim]] = {
+    tirx.Add: operator.add,
+    tirx.Sub: operator.sub,
+    tirx.Mul: operator.mul,
+    tirx.FloorDiv: lambda a, b: a // b if b != 0 else 0,
+    tirx.Min: dims.minimum,
+    tirx.Max: dims.maximum,
+}
+"""How an index is read back into the algebra of dims."""
+
+
+class Bindings(dict[str, "Dim | _Data"], Generic[_Data]):
+    """The values of the variables in an expression: dims, or a back end's data. Each instance is one evaluation."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+
+    def extended(self, names: Sequence[str], values: Sequence[Dim | _Data]) -> Bindings[_Data]:
+        return Bindings({**self, **dict(zip(names, values, strict=True))})
+
+    def fixed(self, fix: Callable[[Dim], Dim]) -> Bindings[_Data]:
+        return Bindings({name: fix(x) if isinstance(x, int | Expr) else x for name, x in self.items()})
+
+    @property
+    def dims(self) -> list[Dim]:
+        return [x for x in self.values() if isinstance(x, int | Expr)]
 
 
 @dataclass(frozen=True)
@@ -87,6 +116,26 @@ class Algorithm:
     def require(self, condition: Scalar, problem: str, value: Scalar) -> Scalar:
         self.faults.append((self.position, problem))
         return scalars.require(condition, len(self.faults), value)
+
+    def row_reductions(self, shape: Shape) -> list[Node]:
+        """The reductions of tensors with this shape. Fusion has made their axes the same."""
+        nodes = self.block.nodes
+        return [n for n in nodes if isinstance(n.op, nn.Reduce) and n.inputs[0].shape == shape != n.output.shape]
+
+    def place_in_result(self, anchor: Node, index: Sequence[Dim]) -> list[Dim]:
+        """The one element of the result that reads this element of the anchor's. Fusion allows no other."""
+        places = {anchor.output: list(index)}
+        for node in self.block.nodes:
+            source = next((x for x in node.inputs if x in places), None)
+            if source is None:
+                continue
+            place = places[source]
+            if isinstance(node.op, nn.Transpose):
+                place = [place[axis] for axis in node.op.perm]
+            elif type(node.op) is nn.Reshape:
+                place = indices.reshape(place, source.shape, node.output.shape)
+            places[node.output] = place
+        return places[self.block.results[0]]
 
     def _name(self, shape: Shape) -> str:
         name = f"t{len(self.shapes)}"

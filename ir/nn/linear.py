@@ -17,7 +17,7 @@ from tenon.ir.nn.broadcasting import align, static_broadcast
 from tenon.ir.nn.guards import require_at_most, require_equal
 from tenon.ir.nn.movement import Pad, as_shape, replaced, reshape, retype
 from tenon.ir.nn.reduction import REDUCERS, identity, widened
-from tenon.ir.types import BOOL, Array, TensorType, format_shape
+from tenon.ir.types import BOOL, Array, DType, TensorType, format_shape
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class MatMul(Op):
     """`[..., m, k] x [..., k, n]`. The leading axes broadcast as those of elementwise ops do."""
 
     name = "nn.matmul"
+    operands: DType | None = None
+    """A 16-bit format that a target may round both operands to first."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         self.expect(a.dtype == b.dtype != BOOL, "the operands must be numbers of one dtype", a, b)
@@ -87,6 +89,8 @@ class Conv(Windowed):
 
     name = "nn.conv"
     groups: int
+    operands: DType | None = None
+    """As for `MatMul`."""
 
     def infer(self, x: TensorType, w: TensorType) -> TensorType:
         self.expect(x.dtype == w.dtype != BOOL and x.rank == w.rank >= 3, "the operands do not match", x, w)

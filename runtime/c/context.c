@@ -37,7 +37,7 @@ int32_t TENON_NAME(thread_count)(const tenon_context *context) { return context 
 
 tenon_status TENON_NAME(memory_stats)(const tenon_context *context, tenon_memory_info *info) {
     if (!context || !info || info->struct_size < sizeof info->struct_size) return TENON_ERROR_ARGUMENT;
-    const tn_memory *memory = &context->memory;
+    const tn_memory *memory = tn_working_memory(context);
     tenon_memory_info known = {
         .struct_size = info->struct_size,
         .arena_bytes = (uint64_t)memory->arena.bytes,
@@ -115,7 +115,7 @@ static void fill_slots(tenon_context *context) {
 }
 
 static int32_t count_threads(const tenon_options *options) {
-    if (!TN_HAS_SYSTEM && !options->workers) return 1;
+    if (TN_GPU || (!TN_HAS_SYSTEM && !options->workers)) return 1;
     if (options->threads) return (int32_t)tn_min(options->threads, TN_MAX_THREADS);
     return options->arena ? 1 : tn_system_cpus();
 }
@@ -128,22 +128,33 @@ static bool reserve_scratch(tenon_context *context) {
     return !context->fault && tn_region_reserve(memory, &memory->scratch, bytes);
 }
 
+static tenon_status refuse(const tenon_options *options, tenon_status status, const char *reason) {
+    if (!reason) reason = TENON_NAME(status_text)(status);
+    if (options->error && options->error_capacity) {
+        uint64_t length = 0;
+        for (; reason[length] && length + 1 < options->error_capacity; length++)
+            options->error[length] = reason[length];
+        options->error[length] = 0;
+    }
+    return status;
+}
+
 tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const tenon_options *given,
                                 tenon_context **result) {
     if (!result) return TENON_ERROR_ARGUMENT;
     *result = NULL;
     tenon_options options;
-    if (!read_options(given, &options)) return TENON_ERROR_ARGUMENT;
+    if (!read_options(given, &options)) return refuse(&options, TENON_ERROR_ARGUMENT, NULL);
     int32_t level = best_level();
-    if (level < 0) return TENON_ERROR_CPU;
+    if (level < 0) return refuse(&options, TENON_ERROR_CPU, NULL);
 #ifdef TN_EMBEDS_WEIGHTS
     extern const char tn_embedded_weights[] __attribute__((visibility("hidden")));
     if (!weights) weights = tn_embedded_weights, weights_size = (size_t)tn_model.weights_bytes;
 #endif
-    if (!weights_fit(weights, weights_size)) return TENON_ERROR_WEIGHTS;
+    if (!weights_fit(weights, weights_size)) return refuse(&options, TENON_ERROR_WEIGHTS, NULL);
 
     tenon_context *context = allocate_context(&options);
-    if (!context) return TENON_ERROR_MEMORY;
+    if (!context) return refuse(&options, TENON_ERROR_MEMORY, NULL);
     context->weights = weights;
     context->kernels = tn_model.kernels ? tn_model.kernels + (uint32_t)level * tn_model.kernel_count : NULL;
     context->threads = count_threads(&options);
@@ -152,8 +163,16 @@ tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const 
     context->workers = context->owns_workers ? TENON_NAME(workers_create)() : options.workers;
     if ((context->owns_workers && !context->workers) || !reserve_scratch(context)) {
         TENON_NAME(destroy)(context);
-        return TENON_ERROR_MEMORY;
+        return refuse(&options, TENON_ERROR_MEMORY, NULL);
     }
+#if TN_GPU
+    tenon_status opened = tn_device_open(context, &options);
+    if (opened) {
+        refuse(&options, opened, context->error);
+        TENON_NAME(destroy)(context);
+        return opened;
+    }
+#endif
     fill_slots(context);
     *result = context;
     return TENON_OK;
@@ -162,6 +181,9 @@ tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const 
 void TENON_NAME(destroy)(tenon_context *context) {
     if (!context) return;
     if (context->owns_workers && context->workers) context->workers->destroy(context->workers);
+#if TN_GPU
+    tn_device_close(context);
+#endif
     tn_memory_release(&context->memory);
     if (!context->memory.is_callers) tn_system_free(context, state_bytes());
 }

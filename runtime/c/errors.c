@@ -71,6 +71,7 @@ const char *TENON_NAME(status_text)(tenon_status status) {
     case TENON_ERROR_CAPACITY: return "an output's memory is too small";
     case TENON_ERROR_MEMORY: return "not enough memory";
     case TENON_ERROR_RUN: return "a node refused its values";
+    case TENON_ERROR_DEVICE: return "the GPU or its driver is missing, too old, or has failed";
     default: return "unknown status";
     }
 }

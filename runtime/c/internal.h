@@ -30,6 +30,7 @@
 #define tn_heap_give TENON_NAME(tn_heap_give)
 #define tn_embedded_weights TENON_NAME(tn_embedded_weights)
 #define tn_fail TENON_NAME(tn_fail)
+#define tn_record TENON_NAME(tn_record)
 
 #define TN_ALIGNMENT 64
 #define TN_MAX_THREADS 256
@@ -75,6 +76,7 @@ typedef struct {
     int64_t peak, allocations;
     bool is_callers; /* Everything comes from `heap`, and nothing from the system. */
     tn_heap heap;
+    tenon_context *of_gpu; /* If set, everything comes from that context's GPU. */
     tn_region arena, scratch;
     tn_block *live;
     tn_block *spare[TN_BUCKETS]; /* Put back during this run, by the bucket that they were taken for. */
@@ -108,12 +110,23 @@ struct tenon_context {
     tenon_tensor *outputs; /* Of the run in progress. */
     int64_t *log;          /* See record_launches. */
     size_t log_capacity;
-    tn_memory memory;
+    tn_memory memory;      /* The host's. */
+    struct tn_device *device;
     char error[1024];
 };
+
+/* steps.c: adds a launch to the log. */
+void tn_record(tenon_context *c, uint32_t position, int64_t start, int64_t end);
 
 /* errors.c. Sets the context's message and returns `status`. The format takes %s, %d (int32_t), %l (int64_t),
  * %T (the shape of a tenon_tensor) and %I (the shape of a tenon_tensor_info). */
 tenon_status tn_fail(tenon_context *context, tenon_status status, const char *format, ...);
+
+#if TN_GPU
+#include "gpu.h"
+#else
+/* Where the arena and the host program's buffers are. */
+static inline tn_memory *tn_working_memory(const tenon_context *c) { return (tn_memory *)&c->memory; }
+#endif
 
 #endif

@@ -1,19 +1,35 @@
 /* A context's memory: the arena, the scratch and a pool of size buckets, all counted against one limit. */
 #include "internal.h"
 
-/* Sits in the TN_ALIGNMENT bytes before a pooled buffer. A live block is linked both ways, a spare one forwards. */
+/* Sits in the TN_ALIGNMENT bytes before a pooled buffer, or for a GPU's buffer, on the host.
+ * A live block is linked both ways, a spare one forwards. */
 struct tn_block {
     tn_block *next, **link;
     int64_t bytes, capacity; /* What it was last taken for, and what it can hold. */
     int32_t bucket, capacity_bucket;
+    char *start;
 };
 
-static void *contents(tn_block *block) { return (char *)block + TN_ALIGNMENT; }
+static void *contents(tn_block *block) { return block->start + TN_ALIGNMENT; }
 
-static tn_block *block_of(void *buffer) { return (tn_block *)((char *)buffer - TN_ALIGNMENT); }
+static tn_block *block_of(const tn_memory *memory, void *buffer) {
+    if (!TN_GPU || !memory->of_gpu) return (tn_block *)((char *)buffer - TN_ALIGNMENT);
+    tn_block *block = memory->live;
+    while (contents(block) != buffer) block = block->next;
+    return block;
+}
+
+static void *allocate(tn_memory *memory, size_t bytes) {
+#if TN_GPU
+    if (memory->of_gpu) return TENON_NAME(device_allocate)(memory->of_gpu, bytes);
+#endif
+    return memory->is_callers ? tn_heap_take(&memory->heap, bytes) : tn_system_allocate(bytes);
+}
 
 static void give_back(tn_memory *memory, void *start, int64_t bytes) {
-    if (memory->is_callers) {
+    if (TN_GPU && memory->of_gpu) {
+        TENON_NAME(device_free)(memory->of_gpu, start);
+    } else if (memory->is_callers) {
         tn_heap_give(&memory->heap, start, (size_t)bytes);
     } else {
         tn_system_free(start, (size_t)bytes);
@@ -32,7 +48,10 @@ static void push(tn_block **list, tn_block *block) {
     *list = block;
 }
 
-static void drop_block(tn_memory *memory, tn_block *block) { give_back(memory, block, block->capacity + TN_ALIGNMENT); }
+static void drop_block(tn_memory *memory, tn_block *block) {
+    give_back(memory, block->start, block->capacity + TN_ALIGNMENT);
+    if (TN_GPU && memory->of_gpu) tn_system_free(block, sizeof *block);
+}
 
 static void drop_spare_blocks(tn_memory *memory) {
     tn_pool_start_run(memory);
@@ -44,10 +63,7 @@ static void drop_spare_blocks(tn_memory *memory) {
 /* The system promises more than it has and kills the process later, so the limit is checked here. */
 static void *take(tn_memory *memory, int64_t bytes) {
     for (int attempt = 0; attempt < 2; attempt++) {
-        void *start = NULL;
-        if (bytes <= memory->limit - memory->held) {
-            start = memory->is_callers ? tn_heap_take(&memory->heap, (size_t)bytes) : tn_system_allocate((size_t)bytes);
-        }
+        void *start = bytes <= memory->limit - memory->held ? allocate(memory, (size_t)bytes) : NULL;
         if (start) {
             memory->held += bytes;
             memory->peak = tn_max(memory->peak, memory->held);
@@ -99,8 +115,11 @@ static tn_block *first_use(tn_memory *memory, int bucket, int64_t bytes) {
         drop_block(memory, pop(&memory->idle[smaller]));
         break;
     }
-    tn_block *block = take(memory, bytes + TN_ALIGNMENT);
-    if (block) *block = (tn_block){.capacity = bytes, .capacity_bucket = bucket};
+    char *start = take(memory, bytes + TN_ALIGNMENT);
+    if (!start) return NULL;
+    tn_block *block = TN_GPU && memory->of_gpu ? tn_system_allocate(sizeof *block) : (void *)start;
+    if (block) *block = (tn_block){.capacity = bytes, .capacity_bucket = bucket, .start = start};
+    if (!block) give_back(memory, start, bytes + TN_ALIGNMENT);
     return block;
 }
 
@@ -114,14 +133,15 @@ void *tn_pool_take(tn_memory *memory, int64_t bytes) {
 
     tn_block *block = pop(&memory->spare[bucket]);
     if (!block && !(block = first_use(memory, bucket, rounded))) return NULL;
-    *block = (tn_block){memory->live, &memory->live, rounded, block->capacity, bucket, block->capacity_bucket};
+    *block =
+        (tn_block){memory->live, &memory->live, rounded, block->capacity, bucket, block->capacity_bucket, block->start};
     if (block->next) block->next->link = &block->next;
     memory->live = block;
     return contents(block);
 }
 
 void tn_pool_put(tn_memory *memory, void *buffer) {
-    tn_block *block = block_of(buffer);
+    tn_block *block = block_of(memory, buffer);
     *block->link = block->next;
     if (block->next) block->next->link = block->link;
     push(&memory->spare[block->bucket], block);
@@ -129,10 +149,10 @@ void tn_pool_put(tn_memory *memory, void *buffer) {
 }
 
 void *tn_pool_grow(tn_memory *memory, void *buffer, int64_t used, int64_t bytes) {
-    if (bytes <= block_of(buffer)->bytes) return buffer;
+    if (bytes <= block_of(memory, buffer)->bytes) return buffer;
     void *larger = tn_pool_take(memory, tn_max(bytes, 2 * used));
     if (!larger && !(larger = tn_pool_take(memory, bytes))) return NULL;
-    __builtin_memcpy(larger, buffer, (size_t)used);
+    tn_copy(memory->of_gpu, larger, buffer, used);
     tn_pool_put(memory, buffer);
     return larger;
 }

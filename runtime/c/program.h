@@ -22,6 +22,17 @@
 #define tn_copy TENON_NAME(tn_copy)
 #define tn_random TENON_NAME(tn_random)
 #define tn_launch TENON_NAME(tn_launch)
+#define tn_store TENON_NAME(tn_store)
+#define tn_load TENON_NAME(tn_load)
+#define tn_load_flag TENON_NAME(tn_load_flag)
+#define tn_counter TENON_NAME(tn_counter)
+
+/* A GPU's model is built with the files of runtime/cuda beside these. Its buffers are then the GPU's addresses. */
+#if __has_include("gpu.h")
+#define TN_GPU 1
+#else
+#define TN_GPU 0
+#endif
 
 #define TN_WEIGHTS_HEADER_BYTES 64
 
@@ -41,6 +52,7 @@ typedef tenon_status tn_function(tenon_context *c, int64_t *d, void **b);
 #define FUNCTION(name) \
     __attribute__((noinline)) static tenon_status name(UNUSED tenon_context *c, UNUSED int64_t *d, UNUSED void **b)
 #define KERNEL __attribute__((visibility("hidden"))) int32_t
+#define IMAGE __attribute__((visibility("hidden"))) extern const char
 #define ADAPTER(name)                                                                                          \
     static void name(void *const *b, UNUSED const int64_t *d, const tn_slot *a, void *scratch, int32_t *fault, \
                      int64_t part, int64_t parts)
@@ -75,11 +87,17 @@ typedef struct {
 } tn_kernel;
 
 typedef struct {
+    const char *image; /* The offset of the PTX in 64 bits, at byte 64 the cubin, and then the PTX. */
+    const char *entry;
+    uint32_t threads, shared_bytes, result_item_bytes;
+} tn_gpu_kernel;
+
+typedef struct {
     uint32_t kernel;
     uint32_t arguments;   /* Where its slots start in the program's `arguments`. */
     uint32_t origins;     /* Where the source nodes of its kernel's faults start in the program's `origins`. */
     tn_slot result_bytes; /* Nothing is launched for an empty result. */
-    tn_slot scratch_bytes, work;
+    tn_slot scratch_bytes, work; /* On a GPU, the work is the number of blocks. */
 } tn_call;
 
 typedef struct {
@@ -99,6 +117,8 @@ typedef struct {
     uint32_t weight_count, placement_count;
     const tn_placement *weights, *placements;
     const tn_kernel *kernels; /* kernel_count of them for each level. */
+    int32_t gpu_capability;
+    const tn_gpu_kernel *gpu_kernels;
     const tn_call *calls;
     const tn_slot *arguments;
     const char *const *origins;
@@ -142,7 +162,12 @@ tenon_status tn_append(tenon_context *c, void **buffer, int64_t index, const voi
 /* The memory of a model output, whose dims must have been computed. */
 tenon_status tn_output(tenon_context *c, int32_t index, void **buffer, int64_t bytes);
 
-void tn_copy(void *to, const void *from, int64_t bytes);
+/* The only ways in which the host program touches a buffer. A load waits for the GPU, if there is one. */
+void tn_copy(tenon_context *c, void *to, const void *from, int64_t bytes);
+void tn_store(tenon_context *c, void *buffer, int64_t position, int64_t value);
+tenon_status tn_load(tenon_context *c, const void *buffer, int64_t position, int64_t *value);
+tenon_status tn_load_flag(tenon_context *c, const void *buffer, int64_t *value);
+void *tn_counter(tenon_context *c, int64_t *slot); /* A buffer with the slot's present value. */
 
 /* The context's next key for random ops. Keys are distinct, and kernels hash them. */
 uint64_t tn_random(tenon_context *c);

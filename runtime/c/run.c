@@ -41,8 +41,9 @@ static tenon_status check_input_type(tenon_context *c, const tenon_tensor_info *
 }
 
 static bool unknown_fields(const tenon_tensor *tensors, int32_t count) {
+    const uint32_t known = TENON_TENSOR_DEFAULT | TENON_TENSOR_BORROWED | (TN_GPU ? TENON_TENSOR_DEVICE : 0);
     for (int32_t i = 0; i < count; i++) {
-        if (tensors[i].reserved || tensors[i].flags > (TENON_TENSOR_DEFAULT | TENON_TENSOR_BORROWED)) return true;
+        if (tensors[i].reserved || tensors[i].flags > known) return true;
     }
     return false;
 }
@@ -107,13 +108,14 @@ static const char *largest_tenant(const tenon_context *c) {
 
 static tenon_status place(tenon_context *c) {
     int64_t bytes = c->dims[tn_model.arena_bytes];
-    if (!tn_region_reserve(&c->memory, &c->memory.arena, bytes)) {
+    tn_memory *memory = tn_working_memory(c);
+    if (!tn_region_reserve(memory, &memory->arena, bytes)) {
         return tn_fail(c, TENON_ERROR_MEMORY, "%s: not enough memory: these inputs need an arena of %l bytes",
                        largest_tenant(c), bytes);
     }
     for (uint32_t i = 0; i < tn_model.placement_count; i++) {
         tn_placement placement = tn_model.placements[i];
-        c->buffers[placement.buffer] = c->memory.arena.start + c->dims[placement.offset];
+        c->buffers[placement.buffer] = memory->arena.start + c->dims[placement.offset];
     }
     c->placed = true;
     return TENON_OK;
@@ -134,7 +136,11 @@ static tenon_status bind_input(tenon_context *c, const tn_port *port, const teno
         return tn_fail(c, TENON_ERROR_INPUT, "the data of input '%s' is NULL, or not aligned for its dtype", name);
     }
     c->buffers[port->buffer] = input->data;
+#if TN_GPU
+    return tn_device_input(c, (int32_t)(port - tn_model.inputs), input, bytes);
+#else
     return TENON_OK;
+#endif
 }
 
 static tenon_status no_room_for_output(tenon_context *c, int32_t index) {
@@ -149,6 +155,11 @@ tenon_status tn_output(tenon_context *c, int32_t index, void **buffer, int64_t b
     for (int32_t axis = 0; axis < output->rank; axis++) output->shape[axis] = c->dims[port->dims[axis]];
     /* The caller may have been promised more memory than there is, and filling it would kill the process. */
     if (!c->memory.is_callers && bytes > c->memory.limit) return no_room_for_output(c, index);
+#if TN_GPU
+    if (!output->data && output->flags & TENON_TENSOR_DEVICE) {
+        return tn_device_output(c, index, buffer, bytes) ? TENON_OK : no_room_for_output(c, index);
+    }
+#endif
     if (!output->data) {
         if (!(output->data = tn_pool_take(&c->memory, bytes))) return no_room_for_output(c, index);
         output->capacity = (uint64_t)bytes;
@@ -161,6 +172,9 @@ tenon_status tn_output(tenon_context *c, int32_t index, void **buffer, int64_t b
                        port->info.name);
     }
     *buffer = output->data;
+#if TN_GPU
+    if (!tn_device_output(c, index, buffer, bytes)) return no_room_for_output(c, index);
+#endif
     return TENON_OK;
 }
 
@@ -169,7 +183,7 @@ static void forget_borrowed(tenon_tensor *outputs) {
         if (!(outputs[i].flags & TENON_TENSOR_BORROWED)) continue;
         outputs[i].data = NULL;
         outputs[i].capacity = 0;
-        outputs[i].flags = 0;
+        outputs[i].flags &= TENON_TENSOR_DEVICE;
     }
 }
 
@@ -198,7 +212,11 @@ tenon_status TENON_NAME(run)(tenon_context *c, const tenon_tensor *inputs, int32
     tn_pool_sweep(&c->memory, inputs, input_count);
     tn_pool_start_run(&c->memory);
     forget_borrowed(outputs);
+#if TN_GPU
+    tenon_status outcome = tn_device_run(c, execute, inputs, outputs);
+#else
     tenon_status outcome = execute(c, inputs, outputs);
+#endif
     if (outcome) {
         /* Borrowed inputs stay, so that the caller can try again. */
         forget_borrowed(outputs);

@@ -23,7 +23,8 @@ enum {
     TENON_ERROR_INPUT = 4,    /* An input has the wrong dtype or shape. */
     TENON_ERROR_CAPACITY = 5, /* An output's memory is too small. Its shape says what is needed. */
     TENON_ERROR_MEMORY = 6,   /* Memory ran out, or a size overflowed. */
-    TENON_ERROR_RUN = 7       /* A node refused its values, such as an index out of range. */
+    TENON_ERROR_RUN = 7,      /* A node refused its values, such as an index out of range. */
+    TENON_ERROR_DEVICE = 8    /* The GPU or its driver is missing, too old, or has failed. */
 };
 
 /* The numbers are those of ONNX's TensorProto.DataType. A bool is one byte, 0 or 1. */
@@ -44,8 +45,9 @@ enum {
 };
 
 enum {
-    TENON_TENSOR_DEFAULT = 1, /* Set by the caller on an optional input, with NULL data: use the model's default. */
-    TENON_TENSOR_BORROWED = 2 /* Set by run on an output whose memory belongs to the context. */
+    TENON_TENSOR_DEFAULT = 1,  /* Set by the caller on an optional input, with NULL data: use the model's default. */
+    TENON_TENSOR_BORROWED = 2, /* Set by run on an output whose memory belongs to the context. */
+    TENON_TENSOR_DEVICE = 4    /* Set by the caller, for a GPU's model: the data is, or shall be, on that GPU. */
 };
 
 /* A dense row-major array, aligned for its element type. Start from all zeros. */
@@ -87,6 +89,12 @@ typedef struct tenon_options {
      * With it, 0 threads means 1, since starting a thread takes memory from the system. */
     uint64_t arena_bytes;
     void *arena;
+    /* If create fails, it puts the reason here, cut to fit and ended by a zero. */
+    uint64_t error_capacity;
+    char *error;
+    /* For a GPU's model. `driver` gives a function of CUDA's driver by name. NULL: those of libcuda.so.1. */
+    void *(*driver)(const char *name);
+    int64_t device; /* The GPU's number. */
 } tenon_options;
 
 /* What a context holds, in bytes. Start from all zeros, and set struct_size to sizeof(tenon_memory_info). */
@@ -172,6 +180,16 @@ TENON_API tenon_status TENON_NAME(memory_stats)(const tenon_context *context, te
  * usable. Then each launch has: its position in the manifest's launches, its start and end in nanoseconds on a
  * monotonic clock, a count, and that many dims, which are its kernel's parameters. */
 TENON_API tenon_status TENON_NAME(record_launches)(tenon_context *context, int64_t *log, size_t capacity);
+
+/* The CUstream that the context's runs use, or NULL for a CPU's model. A run returns when its work is done. */
+TENON_API void *TENON_NAME(device_stream)(const tenon_context *context);
+
+/* Memory on the context's GPU, for tensors marked TENON_TENSOR_DEVICE. Free it before the context ends. On failure,
+ * and for a CPU's model, allocating gives NULL. Copying goes from the GPU, or else to it. */
+TENON_API void *TENON_NAME(device_allocate)(tenon_context *context, size_t bytes);
+TENON_API void TENON_NAME(device_free)(tenon_context *context, void *memory);
+TENON_API tenon_status TENON_NAME(device_copy)(tenon_context *context, void *to, const void *from, size_t bytes,
+                                               int32_t from_device);
 
 /* Accepts NULL. */
 TENON_API void TENON_NAME(destroy)(tenon_context *context);

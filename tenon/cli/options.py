@@ -10,7 +10,7 @@ from typing import Any
 
 def add_compile_options(parser: argparse.ArgumentParser, switches: bool = True, tuning: bool = False) -> None:
     parser.add_argument(
-        "--target", metavar="NAME", help="the CPU to compile for: see `tenon targets` (default: native)"
+        "--target", metavar="NAME", help="the CPU or GPU to compile for: see `tenon targets` (default: native)"
     )
     _add_named(parser, "--shape", "NAME=DIMS", shape, "an input's shape, as in x=1,3,224,224 or ids=batch,128")
     _add_named(parser, "--constant", "NAME=VALUE", constant, "fix an input: a number, a list or a .npy file")
@@ -25,13 +25,15 @@ def add_compile_options(parser: argparse.ArgumentParser, switches: bool = True, 
     parser.add_argument("-v", "--verbose", action="store_true", help="log each pass's time and changes")
 
 
-def add_precision_options(parser: argparse.ArgumentParser) -> None:
+def add_precision_options(parser: argparse.ArgumentParser, guard: bool = True) -> None:
     group = parser.add_argument_group("precision")
     group.add_argument("--precision", metavar="NAME", help="fp32 (default), fp16, bf16, int8 or int8-weights")
     group.add_argument("--calibration", metavar="PATH", type=Path, help="for int8: a folder of samples, or a table")
     group.add_argument("--calibration-method", metavar="NAME", help="minmax, percentile, entropy or mse")
     group.add_argument("--keep-fp32", metavar="LAYER", action="append", help="leave this layer in fp32")
     _add_named(group, "--op-list", "LIST=OPS", _names, "for fp16 and bf16, as in deny=add,gelu")
+    if not guard:
+        return
     group.add_argument("--validation", metavar="DIR", type=Path, help="samples to measure each layer's error on")
     group.add_argument("--metric", choices=("cosine", "top1"), help="agreement with fp32 (default: cosine)")
     group.add_argument("--max-accuracy-drop", metavar="X", type=float, help="return layers to fp32 until this holds")
@@ -49,6 +51,10 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 
 def add_threads_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", metavar="N", type=positive, help="the most threads to use (default: all cores)")
+
+
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="NAME", help="for a GPU's module: cuda:N (default: cuda:0) or emulator")
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:

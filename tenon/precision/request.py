@@ -71,7 +71,8 @@ class Request:
     def table(self, graph: Graph, build: Build, progress: Progress | None) -> Calibration:
         assert self._calibration is not None
         if isinstance(self._calibration, Samples):
-            return measure(graph, self._calibration, self._method or DEFAULT_METHOD, build, progress)
+            # The samples may be readable only once.
+            self._calibration = measure(graph, self._calibration, self._method or DEFAULT_METHOD, build, progress)
         self._calibration.check_fits(graph)
         return self._calibration
 
@@ -89,7 +90,9 @@ def _read_calibration(given: Any) -> Calibration | Samples | None:
     return Samples(given, "calibration")
 
 
-def lower_precision(graph: Graph, request: Request, build: Build, progress: Progress | None) -> PrecisionReport | None:
+def lower_precision(
+    graph: Graph, request: Request, build: Build, progress: Progress | None, has_tensor_cores: bool = False
+) -> PrecisionReport | None:
     """Changes a graph from after the portable passes, in place."""
     if request.precision == "fp32":
         return None
@@ -113,6 +116,8 @@ def lower_precision(graph: Graph, request: Request, build: Build, progress: Prog
         for x in layers
     )
     stage.finish(f"{narrow(graph, scheme, keep)['layers']} of {len(layers)} layers")
+    if has_tensor_cores and isinstance(scheme, MixedPrecision):
+        scheme.allow_rounding(graph)
     if verdict is None:
         return PrecisionReport(request.precision, rows)
     metric = request.metric if isinstance(request.metric, str) else getattr(request.metric, "__name__", "the metric")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenon import compiler
-from tenon.backends import cpu, targets
+from tenon.backends import codegen, targets
 from tenon.errors import ModelError
 from tenon.ir import exec
 from tenon.ir.core import Graph
@@ -30,7 +30,7 @@ def opt(
     """A new graph, after these passes in this order. The model may also be IR text, at any level."""
     lowering = [*pipeline.TO_KERNELS, *pipeline.TO_EXEC]
     _check_names(passes, [*pipeline.PORTABLE, *lowering])
-    options = Options(frozenset(passes), cpu.Layouts(targets.resolve(target)))
+    options = Options(frozenset(passes), codegen.layouts(targets.resolve(target)))
     graph = _read(model, shapes, constants, outputs)
     done = _steps_done(graph, lowering)
     for name in passes:

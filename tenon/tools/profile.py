@@ -81,6 +81,7 @@ def profile(
     tuning: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
     threads: int | None = None,
+    device: str | None = None,
     runs: int | None = None,
     trace: str | os.PathLike[str] | None = None,
     ablate: bool = False,
@@ -105,7 +106,7 @@ def profile(
             model, target, shapes, constants, optimizers, tuning=tuning, outputs=outputs, progress=progress
         )
 
-    costs, recorder = Costs(module), Recorder(module, threads)
+    costs, recorder = Costs(module), Recorder(module, threads, device)
     sizes = {name: tuple(shape) for name, shape in (shapes or {}).items() if name not in (constants or {})}
     feeds = complete(recorder, module.inputs, given_arrays(inputs, module.inputs), sizes)
     recorder.record(feeds)  # Pays for page faults and allocation.
@@ -119,7 +120,7 @@ def profile(
         def build(switches: Mapping[str, bool]) -> tenon.Module:
             return tenon.compile(model, target, shapes, constants, switches, tuning=tuning, outputs=outputs)
 
-        ablation = ablate_optimizers(module, build, optimizers or {}, feeds, threads, runs, progress)
+        ablation = ablate_optimizers(module, build, optimizers or {}, feeds, threads, runs, progress, device)
     if trace is not None:
         profile_trace.write(trace, typical, module.launches, costs)
     kernels = _summarise(module.launches, recorded, typical, costs)

@@ -46,6 +46,7 @@ def ablate_optimizers(
     threads: int | None,
     runs: int | None,
     progress: Progress | None,
+    device: str | None = None,
 ) -> tuple[Variant, ...]:
     """`module` is what `build(switches)` gives."""
     from tenon.passes.pipeline import enabled_optimizers  # Profiling a .tenon file needs no compiler.
@@ -64,7 +65,7 @@ def ablate_optimizers(
 
     # A baseline built long before the others, and always timed first, measured 6% slow. So it is made anew.
     modules[baseline] = build(switches)
-    sessions = {key: tenon.Session(each, threads, seed=0) for key, each in modules.items()}
+    sessions = {key: tenon.Session(each, threads, seed=0, device=device) for key, each in modules.items()}
     outputs = {key: session.run(feeds) for key, session in sessions.items()}
     times: dict[str, list[float]] = {key: [] for key in sessions}
     order = list(sessions.items())

@@ -58,8 +58,8 @@ class Run:
 class Recorder(tenon.Session):
     """A session for one thread to record runs in."""
 
-    def __init__(self, module: tenon.Module, threads: int | None) -> None:
-        super().__init__(module, threads, seed=0)
+    def __init__(self, module: tenon.Module, threads: int | None, device: str | None = None) -> None:
+        super().__init__(module, threads, seed=0, device=device)
         self._log = np.zeros(_FIRST_LOG_SIZE, np.int64)
 
     def record(self, feeds: Arrays) -> Run:

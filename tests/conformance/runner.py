@@ -30,9 +30,9 @@ class Outcome:
     """What a wrong answer was, if its dtypes and shapes are right."""
 
 
-def run_case(case):
+def run_case(case, device="CPU"):
     try:
-        outputs = tuple(tenon.onnx_backend.run_model(case.model, case.inputs, threads=1, seed=0))
+        outputs = tuple(tenon.onnx_backend.run_model(case.model, case.inputs, device, threads=1, seed=0))
     except tenon.TenonError as error:
         return Outcome("refusal", f"{type(error).__name__}: {error}")
     return judge(outputs, case.outputs, case.rtol, case.atol)
@@ -58,7 +58,7 @@ def judge(outputs, expected, rtol, atol):
     return Outcome("pass")
 
 
-def run_all(cases, processes=None):
+def run_all(cases, processes=None, device="CPU"):
     """Yields each case's outcome, in order."""
     workers = [Worker() for _ in range(processes or min(os.cpu_count() or 1, 8))]
     idle = queue.SimpleQueue()
@@ -68,7 +68,7 @@ def run_all(cases, processes=None):
     def run(case):
         worker = idle.get()
         try:
-            return worker.call(run_case, case)
+            return worker.call(run_case, case, device)
         except CrashError as error:
             return Outcome("crash", str(error))
         finally:
@@ -86,10 +86,11 @@ def main():
     parser = argparse.ArgumentParser(description="Run ONNX's node cases.")
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the cases' names")
     parser.add_argument("--processes", type=int)
+    parser.add_argument("--device", default="CPU", choices=("CPU", "CUDA", "EMULATOR"))
     args = parser.parse_args()
     cases = [case for case in node_cases.collect() if re.search(args.pattern, case.name)]
     counts = Counter()
-    for case, outcome in zip(cases, run_all(cases, args.processes), strict=True):
+    for case, outcome in zip(cases, run_all(cases, args.processes, args.device), strict=True):
         counts[outcome.kind] += 1
         if outcome.kind != "pass":
             print(f"{outcome.kind} {case.name}: {outcome.detail}", flush=True)

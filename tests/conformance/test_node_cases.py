@@ -1,12 +1,14 @@
 """ONNX's node tests on compiled code. failures.toml lists each case that may fail, and how."""
 
 import os
+import random
 import time
 
 import numpy as np
 import pytest
 
 from conformance import node_cases, page, rounding, runner
+from support.gpu import needs_gpu
 from support.workers import CrashError, Worker
 
 FAILURES = node_cases.listed_failures()
@@ -26,9 +28,9 @@ def surprise(case, outcome):
     return f"{outcome.kind}: {outcome.detail}"
 
 
-def check(cases):
+def check(cases, device="CPU"):
     """Returns the number that passed."""
-    outcomes = list(zip(cases, runner.run_all(cases), strict=True))
+    outcomes = list(zip(cases, runner.run_all(cases, device=device), strict=True))
     surprises = [f"{case.name} {text}" for case, outcome in outcomes if (text := surprise(case, outcome))]
     assert not surprises, "\n".join(surprises)
     return sum(outcome.kind == "pass" for _, outcome in outcomes)
@@ -46,6 +48,19 @@ def test_a_case_of_every_op():
 def test_every_case():
     cases = node_cases.collect()
     assert check(cases) >= 0.95 * len(cases)
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    ("device", "count"),
+    [
+        pytest.param("EMULATOR", 40, marks=pytest.mark.system),
+        pytest.param("EMULATOR", 200, marks=pytest.mark.full),
+        pytest.param("CUDA", 200, marks=[pytest.mark.full, needs_gpu]),
+    ],
+)
+def test_a_seeded_sample_in_cuda(device, count):
+    assert check(random.Random(count).sample(node_cases.collect(), count), device) >= 0.9 * count
 
 
 @listed_release

@@ -24,6 +24,8 @@ PASSES = {step.name: step for step in pipeline.PORTABLE + pipeline.TO_KERNELS}
 
 
 class FixedLayouts:
+    tests_borders = False
+
     def choosing(self, choice):
         return self
 

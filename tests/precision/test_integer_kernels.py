@@ -96,10 +96,10 @@ VNNI_IN_PLAIN_IR += "  ret <16 x i32> %s4\n}\n"
 
 @pytest.mark.system
 @pytest.mark.skipif(targets.resolve("native").arch != "x86_64", reason="runs x86 code")
-def test_vnni_kernels_with_the_instruction_replaced_by_its_definition(monkeypatch):
+def test_vnni_kernels_with_the_instruction_replaced_by_its_definition(monkeypatch, tmp_path):
     vnni, replaced = targets.resolve("x86-64-v4+vnni").using_dot(), []
 
-    def build_elsewhere(scheduled, target, key):
+    def build_elsewhere(scheduled, target):
         text = build._run_llvm(scheduled, vnni).inspect_source("ll")
         text = re.sub(r'"target-(cpu|features)"="[^"]*"|declare .*vpdpbusd.*', "", text)
         replaced.append(text.count("@llvm.x86.avx512.vpdpbusd.512"))
@@ -108,9 +108,9 @@ def test_vnni_kernels_with_the_instruction_replaced_by_its_definition(monkeypatc
             toolchain.zig(folder, "clang", "--target=x86_64-linux-gnu", "-march=native", "-fPIC", "-c", "k.ll")
             return replace(scheduled.kernel, object_code=(folder / "k.o").read_bytes())
 
-    monkeypatch.setattr(build, "_build_and_store", build_elsewhere)
+    monkeypatch.setattr(build, "_build", build_elsewhere)
     monkeypatch.setattr(targets.Target, "using_dot", lambda self: self)
-    monkeypatch.setattr(build, "_fingerprint", lambda: "never stored")
+    monkeypatch.setattr(build, "fingerprint", lambda folder: str(tmp_path))
     assert_exact(tenon.compile(graph(), replace(runnable("x86-64-v4"), dot="avx512vnni")).run)
     assert sum(replaced) > 20
 

@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_precision_options(parser)
     options.add_input_options(parser)
     options.add_threads_option(parser)
+    options.add_device_option(parser)
     parser.add_argument("--runs", metavar="N", type=options.positive, help="timed runs (default: a second's worth)")
     options.add_json_option(parser)
 
@@ -25,7 +26,7 @@ def execute(args: argparse.Namespace) -> None:
     given = arrays.narrow_to_bf16(given, module.inputs)
     # An input that --constant fixed is no longer one of the module's.
     shapes = {name: shape for name, shape in args.shape.items() if name not in args.constant}
-    with tenon.Session(module, threads=args.threads) as session, Display() as display:
+    with tenon.Session(module, threads=args.threads, device=args.device) as session, Display() as display:
         feeds = complete(session, module.inputs, given, shapes)
         result = timing.measure(session, feeds, display, args.runs)
 
@@ -35,10 +36,10 @@ def execute(args: argparse.Namespace) -> None:
             for name, array in feeds.items()
         ]
         times = {"best_ms": result.best * 1e3, "median_ms": result.median * 1e3, "p90_ms": result.p90 * 1e3}
-        setting = {"target": module.target, "threads": result.threads, "runs": result.runs}
+        setting = {"target": module.target, "device": session.device, "threads": result.threads, "runs": result.runs}
         report.as_json({**setting, **times, "inputs": inputs, "stats": module.stats})
         return
-    rows = [("Target", module.target)]
+    rows = [("Target", module.target), *([] if session.device == "cpu" else [("Device", session.device)])]
     for name, array in feeds.items():
         origin = "" if name in given else ", made up"
         rows.append(("Input", f"{name}: {text.array_type(array.dtype, array.shape)}{origin}"))

@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_compile_options(parser, tuning=True)
     options.add_input_options(parser)
     options.add_threads_option(parser)
+    options.add_device_option(parser)
     parser.add_argument("--runs", metavar="N", type=options.positive, help="timed runs (default: a second's worth)")
     parser.add_argument("--trace", metavar="FILE", type=Path, help="write one run's timeline, for Perfetto")
     parser.add_argument("--ablate", action="store_true", help="also time it with no optimizers, and without each")
@@ -34,7 +35,7 @@ def execute(args: argparse.Namespace) -> None:
     given = arrays.read_feeds(args.inputs, args.input)
     module = models.load_or_compile(args, shapes_size_inputs=True)
     given = arrays.narrow_to_bf16(given, module.inputs)
-    settings = {"threads": args.threads, "runs": args.runs, "trace": args.trace}
+    settings = {"threads": args.threads, "runs": args.runs, "trace": args.trace, "device": args.device}
     with Display() as display:
         if args.ablate:
             result = tenon.profile(

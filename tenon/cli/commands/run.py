@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_input_options(parser)
     parser.add_argument("-o", "--output", metavar="OUT.npz", type=Path, help="write the outputs, keyed by name")
     options.add_threads_option(parser)
+    options.add_device_option(parser)
     parser.add_argument("--seed", metavar="N", type=int, help="make random ops repeatable (default: a new seed)")
 
 
@@ -27,7 +28,7 @@ def execute(args: argparse.Namespace) -> None:
         files.check_writable(args.output, filter(None, [args.module, args.inputs, *args.input.values()]))
         arrays.check_keys(info.name for info in module.outputs)
     feeds = arrays.narrow_to_bf16(arrays.read_feeds(args.inputs, args.input), module.inputs)
-    with tenon.Session(module, threads=args.threads, seed=args.seed) as session:
+    with tenon.Session(module, threads=args.threads, seed=args.seed, device=args.device) as session:
         outputs = session.run(feeds)
     if args.output:
         arrays.write_npz(args.output, outputs)

@@ -1,6 +1,7 @@
-"""List the CPUs that Tenon compiles for."""
+"""List the CPUs and GPUs that Tenon compiles for."""
 
 import argparse
+import contextlib
 
 from tenon.cli import options, report
 from tenon.errors import TargetError
@@ -18,6 +19,8 @@ def execute(args: argparse.Namespace) -> None:
     except TargetError:
         known = targets.TARGETS  # This machine can only compile for others.
 
+    with contextlib.suppress(TargetError):
+        known = known | {"cuda": targets.resolve("cuda")}
     known = known | {board: targets.resolve(board) for board in targets.BOARDS}
     if args.json:
         report.as_json(
@@ -29,6 +32,7 @@ def execute(args: argparse.Namespace) -> None:
                     "vector_bits": target.vector_bytes * 8,
                     "registers": target.registers,
                     "features": target.features,
+                    "gpu_capability": target.gpu and target.gpu.capability,
                 }
                 for name, target in known.items()
             ]
@@ -38,9 +42,11 @@ def execute(args: argparse.Namespace) -> None:
     for name, target in known.items():
         needs, registers = " ".join(target.features), f"{target.registers} x {target.vector_bytes * 8} bits"
         if name != target.name:
-            needs = f"this machine: {target.name}" if name == "native" else f"the same as {target.name}"
+            needs = f"this machine: {target.name}" if name in ("native", "cuda") else f"the same as {target.name}"
             needs += f", and {target.dot} for INT8" if target.dot else ""
         elif target.levels:
             needs, registers = f"one of {', '.join(level.name for level in target.levels)}", "chosen at load"
-        rows.append((name, target.arch, registers, needs))
+        elif target.gpu:
+            needs = f"an NVIDIA GPU of compute capability {target.gpu.capability / 10} or later"
+        rows.append((name, target.arch, "" if target.gpu else registers, needs))
     report.table(rows, ("Target", "Architecture", "Float registers", "Needs"))

@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--budget", metavar="SECONDS", type=_seconds, default=120.0, help="default: 120")
     options.add_compile_options(parser)
+    options.add_precision_options(parser, guard=False)
     parser.add_argument(
         "--at",
         metavar="DIM=N",
@@ -60,6 +61,7 @@ def execute(args: argparse.Namespace) -> None:
                 progress=display,
                 watch=display.watch,
                 **models.compile_arguments(args),
+                **models.precision_arguments(args),
             )
     except KeyboardInterrupt:
         print("Interrupted. What was measured is kept, and the same command goes on from there.", file=sys.stderr)
@@ -70,7 +72,8 @@ def execute(args: argparse.Namespace) -> None:
         report.as_json(tuning.to_json())
     else:
         tuning_table.summary(tuning)
-        report.line(f"Compile with --target {tuning.target} --tuning {args.output}")
+        precision = f" --precision {args.precision}" if args.precision else ""
+        report.line(f"Compile with --target {tuning.target}{precision} --tuning {args.output}")
 
 
 def _seconds(text: str) -> float:

@@ -31,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_precision_options(parser)
     options.add_input_options(parser)
     options.add_threads_option(parser)
+    options.add_device_option(parser)
     options.add_json_option(parser)
 
 
@@ -55,6 +56,7 @@ def execute(args: argparse.Namespace) -> None:
             atol=args.atol,
             seed=args.seed,
             threads=args.threads,
+            device=args.device,
             progress=display,
             **models.compile_arguments(args),
         )

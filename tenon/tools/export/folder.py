@@ -92,7 +92,7 @@ class _Export:
         elif self.is_bare:
             yield from self._example("bare_example.c.in", "add_library(example STATIC example.c)", "m")
         else:
-            yield from self._example("example.c.in", "add_executable(example example.c)", "m;pthread")
+            yield from self._example("example.c.in", "add_executable(example example.c)", "m;pthread;dl")
             yield f"lib{name}.so", link.shared_library(objects, self.platform, name, f"lib{name}.so")
             yield f"{name}.py", self._text("wrapper.py.in", embedded=self.is_embedded)
         stage.finish(f"for {self.manifest.target}")
@@ -105,14 +105,16 @@ class _Export:
 
     def _executable(self) -> bytes:
         stage = Tracker(self.progress, "executable")
-        platform, here = self.platform.with_static_libc, Path(__file__).parent
+        # A static program could not open the GPU's driver.
+        platform = self.platform if self.bundle.is_for_gpu else self.platform.with_static_libc
+        here = Path(__file__).parent
         defines = [f"-DTENON_PREFIX={self.name}", f'-DWEIGHTS_FILE="{self.name}.weights"']
         defines += [f"-DEMBEDDED={int(self.is_embedded)}"]
         headers = {**self.bundle.runtime, "npy.h": (here / "npy.h").read_bytes()}
         main = link.compile_c((here / "run.c").read_text(encoding="utf-8"), platform, headers, defines)
         objects = {"main.o": main, **link.objects(self.bundle, platform, self.name, self.embedded)}
         program = link.executable(objects, platform)
-        stage.finish("static, with musl")
+        stage.finish("with glibc" if self.bundle.is_for_gpu else "static, with musl")
         return program
 
     def _text(self, template: str, **values: object) -> bytes:

@@ -121,8 +121,13 @@ static tenon_context *start(const request *r, const char *program) {
         close(file);
     }
     tenon_options options = {.struct_size = sizeof options, .threads = (int32_t)r->threads, .seed = r->seed};
+    char reason[1024] = "";
+#if __has_include("gpu.h")
+    options.error = reason, options.error_capacity = sizeof reason;
+#endif
     tenon_context *context;
     tenon_status outcome = TENON_NAME(create)(weights, (size_t)status.st_size, &options, &context);
+    if (outcome && outcome != TENON_ERROR_WEIGHTS && *reason) fail(FAILED, "%s", reason);
     const char *detail = outcome == TENON_ERROR_CPU ? TENON_NAME(missing_cpu_feature)(0) : path ? path : "embedded";
     if (outcome) fail(FAILED, "%s (%s)", TENON_NAME(status_text)(outcome), detail);
     return context;

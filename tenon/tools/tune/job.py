@@ -23,6 +23,7 @@ from tenon.backends.cpu import SCHEDULES_VERSION
 from tenon.backends.targets import Target
 from tenon.errors import InputError
 from tenon.ir.core import Graph
+from tenon.precision.request import Request
 from tenon.progress import Progress, Tracker
 from tenon.tools.inputs import Shape
 from tenon.tools.tune.report import KernelTuning, Tuning
@@ -48,7 +49,9 @@ class Job:
         began: float,
         budget: float,
         progress: Progress | None = None,
+        precision: Request | None = None,
     ) -> None:
+        self._precision = precision
         self._graph, self._target, self._runs, self._progress = graph, target, runs, progress
         self._output, self._records, self._began, self._budget = output, earlier, began, budget
         self._switches = dict(tuned.recorded_switches(graph, earlier, target.name))
@@ -61,7 +64,7 @@ class Job:
         """Builds the model with the defaults, and finds its tasks."""
         stage = Tracker(self._progress, "profile")
         self._switches = {name: on for name, on in self._switches.items() if name not in optimizers}
-        subject = Subject(self._graph, self._target, {**self._switches, **optimizers})
+        subject = Subject(self._graph, self._target, {**self._switches, **optimizers}, self._precision)
         default = subject.build()
         self._compile_seconds = self._elapsed()
 
@@ -111,7 +114,7 @@ class Job:
             if tried and self._elapsed() + self._compile_seconds > self._budget / 2:
                 break
             switches = {**self._switches, name: name not in self._subject.options.enabled}
-            subject = Subject(self._graph, self._target, {**switches, **fixed})
+            subject = Subject(self._graph, self._target, {**switches, **fixed}, self._precision)
             build, ratios = subject.build(), [1.0]
             # A win must show twice, since it changes every kernel.
             for _ in range(2 if build.compiled.library != self._default.compiled.library else 0):

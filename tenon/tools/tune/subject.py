@@ -22,6 +22,7 @@ from tenon.ir.printer import print_graph
 from tenon.passes import pipeline
 from tenon.passes.manager import run_passes
 from tenon.passes.sites import Site, find_sites
+from tenon.precision.request import Request
 from tenon.tools.tune.recipes import KernelRecipe, lower
 
 SiteSeconds = dict[int | None, list[float]]
@@ -48,10 +49,14 @@ class Build:
 
 
 class Subject:
-    def __init__(self, imported: Graph, target: Target, optimizers: Mapping[str, bool] | None) -> None:
+    def __init__(
+        self, imported: Graph, target: Target, optimizers: Mapping[str, bool] | None, precision: Request | None = None
+    ) -> None:
         self.graph, self.target = imported.copy(), target
         self.options = compiler.pass_options(target, optimizers)
         run_passes(self.graph, pipeline.PORTABLE, self.options)
+        if precision is not None:
+            compiler.apply_precision(self.graph, precision, target, self.options)
         self.sites = find_sites(self.graph, self.options)
         self.members: dict[Task, list[int]] = {}
         """The positions of each task's sites."""

@@ -18,6 +18,7 @@ from tenon.autotune.station import OwnStation, Station
 from tenon.backends import targets
 from tenon.backends.targets import Target
 from tenon.errors import InputError, TargetError
+from tenon.precision.request import Request
 from tenon.progress import Progress, Tracker
 from tenon.tools.tune import recipes
 from tenon.tools.tune.job import Job
@@ -38,6 +39,11 @@ def tune(
     constants: Mapping[str, Any] | None = None,
     optimizers: Mapping[str, bool] | None = None,
     outputs: Sequence[str] | None = None,
+    precision: str = "fp32",
+    calibration: Any = None,
+    calibration_method: str | None = None,
+    op_lists: Mapping[str, Sequence[str]] | None = None,
+    keep_fp32: Sequence[str] = (),
     sizes: Sizes | None = None,
     inputs: Mapping[str, Any] | None = None,
     threads: int = 1,
@@ -50,7 +56,7 @@ def tune(
     """Searches for about `budget` seconds, and appends to `output` the records that `compile(tuning=...)` takes.
 
     `sizes` lists the sizes to tune dynamic dims at. `device` is ssh://HOST, and `ray` a cluster's address. `watch` is
-    called a few times a second with how things stand.
+    called a few times a second with how things stand. `precision` and its options are those of `compile`.
     """
     began = time.monotonic()
     if isinstance(budget, bool) or not isinstance(budget, int | float) or not 0 < budget < math.inf:
@@ -59,6 +65,10 @@ def tune(
         raise InputError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
     if device is not None and ray is not None:
         raise InputError("tune either on a device or on a cluster, not on both")
+    if target == "cuda" and (device is not None or ray is not None):
+        raise TargetError("'cuda' is this machine's GPU. To tune on another, name its target, such as cuda-sm80.")
+    precision, optimizers = compiler.settle_precision(precision, optimizers)
+    request = Request(precision, calibration, calibration_method, op_lists, keep_fp32)
     compiler.pass_options(targets.resolve(target), optimizers)
     is_new = isinstance(output, str | os.PathLike) and not os.path.exists(output)
     earlier = Records() if is_new else records.read(output)
@@ -72,10 +82,10 @@ def tune(
     with open_stations(target, device, ray) as (machine, stations):
         stage.finish(f"{machine.name} on {', '.join(station.name for station in stations)}")
         records.append(output)
-        job = Job(graph, machine, WholeRuns(stations, threads), Path(output), earlier, began, budget, progress)
-        job.profile(optimizers or {}, stated, inputs)
+        job = Job(graph, machine, WholeRuns(stations, threads), Path(output), earlier, began, budget, progress, request)
+        job.profile(optimizers, stated, inputs)
         if try_optimizers:
-            job.choose_optimizers(optimizers or {})
+            job.choose_optimizers(optimizers)
         job.search(watch or (lambda tuning: None))
         return job.check()
 

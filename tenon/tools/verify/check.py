@@ -42,6 +42,7 @@ def verify(
     atol: float | None = None,
     seed: int = 0,
     threads: int | None = None,
+    device: str | None = None,
     progress: Progress | None = None,
 ) -> Verification:
     """Compiles the model, or takes `module` as its compiled form, and compares its answers with the reference's.
@@ -56,11 +57,12 @@ def verify(
             raise ModelError(f"{model} is compiled: to compare answers, give it as the module, with its ONNX model")
         return Verification(None, checksums=True, precision=load(model, verify=True).precision_report)
 
-    machine = targets.resolve(target)
-    options = compiler.pass_options(machine, optimizers)
     checksums, from_file = not isinstance(module, Module | None), module is not None
     if not isinstance(module, Module | None):
         module = load(module, verify=True)
+    # A search for the culprit builds parts of the model, which must run where the module does.
+    machine = targets.resolve(module.target if module is not None and module.target.startswith("cuda") else target)
+    options = compiler.pass_options(machine, optimizers)
     if module is not None and outputs is None:
         outputs = [info.name for info in module.outputs]
     graph = compiler.import_model(model, shapes, constants, outputs=outputs)
@@ -69,7 +71,7 @@ def verify(
     if module is None:
         module = compiler.compile(graph, target, optimizers=optimizers, progress=progress)
     _check_interface(module, graph)
-    Session(module, threads, seed).close()  # Refuses bad settings, and a target that cannot run here.
+    Session(module, threads, seed, device=device).close()  # Refuses bad settings, and a target that cannot run here.
 
     stage = Tracker(progress, "reference")
     interpreted = _Interpreted(graph, seed)
@@ -80,7 +82,7 @@ def verify(
         expected = peer.run(feeds)
     stage.finish(reference)
 
-    trial = Trial(feeds, seed, threads, tolerance, machine, options)
+    trial = Trial(feeds, seed, threads, tolerance, machine, options, device)
     comparisons = tolerance.compare_run(partial(trial.run, module), expected)
     culprit, lowered = None, module.precision_report
     if lowered is not None:

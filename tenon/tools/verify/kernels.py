@@ -12,6 +12,7 @@ from tenon.ir.interpreter import Interpreter
 from tenon.ir.kernel import Fused, KernelBody, canonical
 from tenon.ir.types import I64, Array, TensorType
 from tenon.runtime.module import Module
+from tenon.runtime.session import Session
 from tenon.tools.verify.results import Culprit
 from tenon.tools.verify.tolerance import Tolerance, first_difference
 
@@ -19,8 +20,8 @@ from tenon.tools.verify.tolerance import Tolerance, first_difference
 class KernelRunner:
     """Compiles each distinct kernel into a module of its own. `build` takes a graph in the `kernel` dialect."""
 
-    def __init__(self, build: Callable[[Graph], Module]) -> None:
-        self._build = build
+    def __init__(self, build: Callable[[Graph], Module], device: str | None = None) -> None:
+        self._build, self._device = build, device
         self._modules: dict[str, Module] = {}
 
     def module(self, node: Node) -> Module:
@@ -34,7 +35,8 @@ class KernelRunner:
         feeds = {f"operand{position}": np.ravel(array) for position, array in enumerate(operands)}
         if symbols := canonical(node)[1]:
             feeds["dims"] = np.array([interpreter.symbols[symbol] for symbol in symbols], I64)
-        return self.module(node).run(feeds)["result"]
+        with Session(self.module(node), device=self._device) as session:
+            return session.run(feeds)["result"]
 
 
 def _graph_of(op: Fused, body: KernelBody) -> Graph:

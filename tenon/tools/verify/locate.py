@@ -36,7 +36,7 @@ def locate(trial: Trial, imported: Graph, expected: Arrays, from_file: bool) -> 
         detail = "Compiled anew, the model is right. The module comes from another model, options or release."
         return Culprit("artifact", "", (), detail)
 
-    runner = KernelRunner(trial.build)
+    runner = KernelRunner(trial.build, trial.device)
     checker = KernelChecker(trial.seed, runner, trial.tolerance)
     trial.interpret(graph, checker)
     if checker.culprit:

@@ -23,6 +23,7 @@ class Trial:
     tolerance: Tolerance
     machine: Target
     options: Options
+    device: str | None = None
 
     def interpret(self, graph: Graph, interpreter: Interpreter | None = None) -> Arrays:
         interpreter = interpreter or Interpreter(self.seed)
@@ -33,7 +34,7 @@ class Trial:
 
     def run(self, module: Module) -> Arrays:
         # A new session starts its random keys where a new interpreter does.
-        with Session(module, self.threads, self.seed) as session:
+        with Session(module, self.threads, self.seed, device=self.device) as session:
             return session.run(self.feeds)
 
     def build(self, kernels: Graph, reuse_memory: bool = True) -> Module:

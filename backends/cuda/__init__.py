@@ -1,0 +1,1 @@
+"""CUDA schedules: each reads a kernel's tensor expressions and writes it as CUDA C++."""

@@ -1,0 +1,94 @@
+"""The function that a schedule fills in: its parameters, its shared memory and its launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenon.backends.cuda.code import PACK_BYTES, Code, Memory, Scalar, c_type
+from tenon.backends.cuda.evaluator import Evaluator
+from tenon.backends.expressions import Algorithm, indices, scalars
+from tenon.backends.expressions.algorithm import Stage
+from tenon.backends.targets import Gpu
+from tenon.ir import dims
+from tenon.ir.choices import Knobs
+from tenon.ir.core import Node
+from tenon.ir.dims import Dim
+
+WARP = 32
+MOST_ELEMENTS = 2**31 - 2**20
+"""Of a kernel's result, so that a thread's place fits 32 bits. runtime/cuda/queue.c checks it."""
+_TYPICAL_DIM = 128
+
+
+class Frame:
+    """Declares the signature that `backends.kernel.GpuLaunch` documents."""
+
+    def __init__(self, algorithm: Algorithm, gpu: Gpu, knobs: Knobs, part: tuple[int, ...]) -> None:
+        self.algorithm, self.gpu, self.knobs, self.code = algorithm, gpu, knobs, Code()
+        self.result_type = algorithm.block.results[0].type
+        self.parameters: list[str] = []
+        self.shared_bytes, self.threads = 0, WARP
+        self.blocks: Dim = 0
+        self._part, self._whole = part, list(self.result_type.shape)
+        if part:
+            self._whole[part[0]] = part[2]
+
+        for symbol in algorithm.symbols:
+            self.code.symbol(symbol, f"given_{symbol.symbol.name}")
+        self.inputs = [
+            self._tensor(f"x{n}", x.dtype, x.type.size, "const ") for n, x in enumerate(algorithm.block.args)
+        ]
+        self.result = self._tensor("y", self.result_type.dtype, dims.product(self._whole), "")
+        self.parameters += [*(f"i64 given_{s.symbol.name}" for s in algorithm.symbols), "u64 *fault", "i64 call"]
+        self.code.add("[[maybe_unused]] bool failed = false;")
+        self.evaluator = Evaluator(algorithm, self.code, self.inputs)
+
+    def _tensor(self, name: str, dtype: np.dtype, count: Dim, qualifier: str) -> Memory:
+        memory = Memory(name, scalars.storage_type(dtype))
+        kind = qualifier + c_type(memory.dtype)
+        self.parameters.append(f"{kind} *__restrict__ given_{name}")
+        self.code.add(f"const Global<{kind}> {name}(given_{name}, {self.code.dim(count)});")
+        return memory
+
+    def launch(self, blocks: Dim, threads: int, per_block: int = 1) -> tuple[Dim, Dim]:
+        """Sets the launch's size, and gives this block and this thread. A block has at least `per_block` results."""
+        self.blocks, self.threads = blocks, threads
+        return self.code.index("blockIdx.x", blocks, MOST_ELEMENTS // per_block), self.code.index(
+            "threadIdx.x", threads
+        )
+
+    def shared(self, dtype: str, count: int, offset: int | None = None) -> Memory:
+        """An array after all the earlier ones, or else over them, at `offset` bytes."""
+        memory, start = Memory(self.code.name("shared"), dtype), self.shared_bytes if offset is None else offset
+        self.code.add(f"const Shared<{c_type(dtype)}> {memory.name}({start}, {count});")
+        self.shared_bytes = max(self.shared_bytes, start + -(-count * memory.itemsize // PACK_BYTES) * PACK_BYTES)
+        return memory
+
+    def typical(self, dim: Dim) -> int:
+        """A guess at a dim, for choices that affect only speed. A dynamic batch is taken to be 1."""
+        shape = self.result_type.shape
+        batch = dims.symbols(shape[0]) if len(shape) > 2 else ()
+        try:
+            guess = dims.substitute(dim, {s: 1 if s in batch else _TYPICAL_DIM for s in dims.symbols(dim)})
+        except ZeroDivisionError:
+            return _TYPICAL_DIM
+        return max(dims.bounds(guess)[0], 1)
+
+    def pack_width(self, length: Dim) -> int:
+        """How many neighbouring results a thread takes, so that the narrowest tensors still get wide accesses."""
+        large = [x.type for x in self.algorithm.block.args if x.type.size == self.result_type.size]
+        widest = min(PACK_BYTES // min(x.dtype.itemsize for x in (self.result_type, *large)), 8)
+        return next(n for n in (8, 4, 2, 1) if n <= widest and length % n == 0)
+
+    def write_result(self, index: Sequence[Dim]) -> None:
+        value, place = self.evaluator.element(self.algorithm.result, index), list(index)
+        if self._part:
+            place[self._part[0]] += self._part[1]
+        self.code.store(self.result, indices.flatten(place, self._whole), value)
+
+    def finish(self, anchor: Node, stage: Stage, index: Sequence[Dim], value: Scalar) -> None:
+        """Given the value of the anchor's stage for its result at this index, applies the fused ops and stores."""
+        self.evaluator.provided[stage.name] = lambda _: value
+        self.write_result(self.algorithm.place_in_result(anchor, index))

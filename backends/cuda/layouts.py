@@ -1,0 +1,26 @@
+"""How the CUDA schedules want constant weights stored: each column's depth in one run, as tensor cores read it."""
+
+from __future__ import annotations
+
+from tenon.backends.cuda.code import PACK_BYTES
+from tenon.ir import nn
+from tenon.ir.choices import Choice
+from tenon.ir.dims import Dim, Shape
+from tenon.ir.kernel import WinogradWeights
+from tenon.ir.types import I8, I16, U8, DType
+
+
+class Layouts:
+    tests_borders = True
+
+    def choosing(self, choice: Choice | None) -> Layouts:
+        return self
+
+    def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int:
+        return 1
+
+    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: DType) -> tuple[int, int, DType]:
+        return (1, PACK_BYTES, U8) if weights == I8 else (1, 1, I16)
+
+    def winograd(self, op: nn.Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
+        return None

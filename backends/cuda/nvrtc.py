@@ -1,0 +1,76 @@
+"""Compiles CUDA C++ with the NVRTC of the `cuda` extra, which needs no GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.metadata
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tenon.errors import ArtifactError, TargetError
+
+_PACKAGE = "nvidia-cuda-nvrtc-cu12"
+
+
+@dataclass(frozen=True)
+class Image:
+    cubin: bytes
+    ptx: str
+    spilled_bytes: int
+    """Of each thread's local memory, where registers go when there are too few."""
+
+
+@functools.cache
+def version() -> str:
+    try:
+        return importlib.metadata.version(_PACKAGE)
+    except importlib.metadata.PackageNotFoundError:
+        raise TargetError(
+            'compiling for CUDA needs NVRTC: install the cuda extra, as in pip install ".[cuda]"'
+        ) from None
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    version()
+    paths = [file.locate() for file in importlib.metadata.files(_PACKAGE) or ()]
+    try:
+        # NVRTC opens its library of built-in functions by name, which works once that is loaded.
+        *_, library = (
+            ctypes.CDLL(str(next(path for path in paths if re.search(rf"/{name}\.so[.\d]*$", str(path)))))
+            for name in ("libnvrtc-builtins", "libnvrtc")
+        )
+    except (OSError, StopIteration) as error:
+        raise TargetError(f"cannot load NVRTC ({error}): install {_PACKAGE} again") from None
+    library.nvrtcGetErrorString.restype = ctypes.c_char_p
+    return library
+
+
+def compile_source(source: str, headers: Mapping[str, str], capability: int) -> Image:
+    library, program = _library(), ctypes.c_void_p()
+
+    def check(status: int, detail: str = "") -> None:
+        if status:
+            raise ArtifactError(f"NVRTC failed with {library.nvrtcGetErrorString(status).decode()}\n{detail[:2000]}")
+
+    def product(name: str) -> bytes:
+        size = ctypes.c_size_t()
+        check(getattr(library, f"nvrtcGet{name}Size")(program, ctypes.byref(size)))
+        check(getattr(library, f"nvrtcGet{name}")(program, buffer := ctypes.create_string_buffer(size.value)))
+        return buffer.raw
+
+    def strings(*texts: str) -> ctypes.Array[ctypes.c_char_p]:
+        return (ctypes.c_char_p * len(texts))(*(text.encode() for text in texts))
+
+    included = len(headers), strings(*headers.values()), strings(*headers)
+    check(library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", *included))
+    try:
+        options = strings(f"--gpu-architecture=sm_{capability}", "--std=c++17", "--ptxas-options=-v", "--no-cache")
+        status = library.nvrtcCompileProgram(program, len(options), options)
+        check(status, log := product("ProgramLog").decode(errors="replace"))
+        spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
+        return Image(product("CUBIN"), product("PTX").rstrip(b"\0").decode(), spilled)
+    finally:
+        library.nvrtcDestroyProgram(ctypes.byref(program))

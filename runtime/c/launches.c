@@ -1,0 +1,111 @@
+/* The steps of a host program that touch buffers, on a CPU. */
+#include "internal.h"
+
+#if !TN_GPU
+
+#include <stdatomic.h>
+
+/* Below this many flops, handing a part to another thread costs more than it saves. */
+#define LEAST_WORK_PER_PART 100000
+
+void tn_copy(UNUSED tenon_context *c, void *to, const void *from, int64_t bytes) {
+    if (bytes) __builtin_memcpy(to, from, (size_t)bytes);
+}
+
+void tn_store(UNUSED tenon_context *c, void *buffer, int64_t position, int64_t value) {
+    ((int64_t *)buffer)[position] = value;
+}
+
+tenon_status tn_load(UNUSED tenon_context *c, const void *buffer, int64_t position, int64_t *value) {
+    *value = ((const int64_t *)buffer)[position];
+    return TENON_OK;
+}
+
+tenon_status tn_load_flag(UNUSED tenon_context *c, const void *buffer, int64_t *value) {
+    *value = *(const uint8_t *)buffer;
+    return TENON_OK;
+}
+
+void *tn_counter(UNUSED tenon_context *c, int64_t *slot) { return slot; }
+
+typedef struct {
+    const tenon_context *context;
+    const tn_call *call;
+    int64_t scratch_stride;
+    int32_t parts;
+    atomic_int fault;
+} launch;
+
+static void run_part(launch *launch, int32_t part) {
+    const tenon_context *c = launch->context;
+    const tn_slot *arguments = tn_model.arguments + launch->call->arguments;
+    char *scratch = c->memory.scratch.start + launch->scratch_stride * part;
+    int32_t fault = 0;
+    c->kernels[launch->call->kernel].call(c->buffers, c->dims, arguments, scratch, &fault, part, launch->parts);
+    if (fault) atomic_store(&launch->fault, fault);
+}
+
+/* The workers may be the caller's own, so the mode is set around each part and not once for each thread. */
+static void run_part_on_any_thread(void *launch, int32_t part) {
+    uintptr_t mode = tn_swap_float_mode(tn_kernel_float_mode);
+    run_part(launch, part);
+    tn_swap_float_mode(mode);
+}
+
+static int32_t count_parts(const tenon_context *c, const tn_call *call) {
+    if (c->threads == 1) return 1;
+    return (int32_t)tn_min(c->threads, tn_max(1, c->dims[call->work] / LEAST_WORK_PER_PART));
+}
+
+static int64_t scratch_stride(tenon_context *c, const tn_call *call) {
+    return tn_add(c, c->dims[call->scratch_bytes], TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+}
+
+static tenon_status launch_one(tenon_context *c, const tn_call *call) {
+    int32_t parts = count_parts(c, call);
+    int64_t stride = scratch_stride(c, call);
+    if (!tn_region_reserve(&c->memory, &c->memory.scratch, tn_mul(c, stride, parts)) || c->fault) {
+        return tn_fail(c, TENON_ERROR_MEMORY, "a kernel's scratch: not enough memory for %l bytes",
+                       c->dims[call->scratch_bytes]);
+    }
+    launch launch = {c, call, stride, parts, 0};
+    if (parts == 1) {
+        run_part(&launch, 0);
+    } else {
+        c->workers->run(c->workers, run_part_on_any_thread, &launch, parts);
+    }
+    int32_t fault = atomic_load(&launch.fault) - 1;
+    if (fault < 0) return TENON_OK;
+    return tn_require(c, false, tn_model.origins[call->origins + fault], tn_model.kernels[call->kernel].faults[fault]);
+}
+
+static tenon_status launch_timed(tenon_context *c, uint32_t first, uint32_t count) {
+    for (uint32_t position = first; position < first + count; position++) {
+        if (!c->dims[tn_model.calls[position].result_bytes]) continue;
+        int64_t start = tn_system_nanoseconds();
+        TRY(launch_one(c, &tn_model.calls[position]));
+        tn_record(c, position, start, tn_system_nanoseconds());
+    }
+    return TENON_OK;
+}
+
+tenon_status tn_launch(tenon_context *c, uint32_t first, uint32_t count) {
+    if (c->log) return launch_timed(c, first, count);
+    for (const tn_call *call = tn_model.calls + first; count--; call++) {
+        if (c->dims[call->result_bytes]) TRY(launch_one(c, call));
+    }
+    return TENON_OK;
+}
+
+void *TENON_NAME(device_stream)(UNUSED const tenon_context *c) { return NULL; }
+
+void *TENON_NAME(device_allocate)(UNUSED tenon_context *c, UNUSED size_t bytes) { return NULL; }
+
+void TENON_NAME(device_free)(UNUSED tenon_context *c, UNUSED void *memory) {}
+
+tenon_status TENON_NAME(device_copy)(UNUSED tenon_context *c, UNUSED void *to, UNUSED const void *from,
+                                     UNUSED size_t bytes, UNUSED int32_t from_device) {
+    return TENON_ERROR_ARGUMENT;
+}
+
+#endif
