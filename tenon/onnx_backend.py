@@ -101,7 +101,9 @@ class PreparedModel(base.BackendRep):
 
     def _compile(self, constants: Mapping[str, Array], ranks: Mapping[str, int]) -> Session:
         shapes = {name: [f"{name}_{axis}" for axis in range(rank)] for name, rank in ranks.items()}
-        module = compiler.compile(self._model, self._target, shapes, constants, self._optimizers)
+        module = compiler.compile(
+            self._model, target=self._target, shapes=shapes, constants=constants, optimizers=self._optimizers
+        )
         # An input that the module lacks was replaced by its default, so a value fed for it needs a module of its own.
         self._fixed |= set(self._inputs) - {info.name for info in module.inputs}
         return Session(module, self._threads, self._seed, device=self._device)

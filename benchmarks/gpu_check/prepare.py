@@ -70,7 +70,12 @@ def write_case(folder: Path, graph: tenon.Graph, inputs: dict[str, Any], target:
     replaced = []
     for seed, node in enumerate(graph.body.nodes):
         if isinstance(node.op, nn.Constant) and is_float(node.output.dtype) and node.op.value.size >= _LARGE:
-            how: list[Any] = [seed, node.op.value.shape, node.output.dtype.name, float(node.op.value.std(dtype=float)) / 2]
+            how: list[Any] = [
+                seed,
+                node.op.value.shape,
+                node.output.dtype.name,
+                float(node.op.value.std(dtype=float)) / 2,
+            ]
             node.op = nn.Constant(noise := seeded(*how))
             replaced.append((noise, how))
     expected = interpret(graph, {name: seeded(*x) if isinstance(x, list) else x for name, x in inputs.items()})
