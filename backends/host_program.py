@@ -174,6 +174,8 @@ class HostProgram:
                 self._compare(code.evaluate(left), {"eq": "==", "le": "<="}[relation], code.evaluate(right), message)
             case exec.Check(message):
                 self._write(f"TRY(tn_require(c, {self._flag(node.inputs[0])}, {where}, {c_text.string(message)}));")
+            case exec.Print(text):
+                self._print(text, node.inputs[0])
             case exec.Launch() as op:
                 self._launch(node, op)
             case exec.Loop() as op:
@@ -182,6 +184,13 @@ class HostProgram:
                 self._branches(node, op)
             case _:
                 raise ModelError(f"invalid IR: {node.op.name} has no place in a host program")
+
+    def _print(self, text: str, value: Value) -> None:
+        shape = ", ".join(str(self.code.evaluate(dim)) for dim in value.shape) or "0"
+        head = f"{self._buffer(value)}, (uint64_t){self.code.size(value.type)}, TENON_{value.dtype.name.upper()}"
+        self._write(
+            f"TRY(tn_print(c, {c_text.string(text)}, &(tenon_tensor){{{head}, {value.rank}, 0, 0, {{{shape}}}}}));"
+        )
 
     def _compare(self, a: Integer, operator: str, b: Integer, message: str) -> None:
         if a != b:

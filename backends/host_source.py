@@ -68,6 +68,7 @@ def definitions(program: HostProgram, target: Target) -> str:
         "kernels": table("tn_kernel", kernels),
         "gpu_capability": target.gpu.capability if target.gpu else 0,
         "gpu_kernels": table("tn_gpu_kernel", (_gpu_kernel(*version) for version in versions if target.gpu)),
+        "call_count": len(calls),
         "calls": table("tn_call", calls),
         "arguments": table("tn_slot", (", ".join(map(str, call.arguments)) for call in program.calls)),
         "origins": table(_STRING, (origin for call in program.calls for origin in call.origins)),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-from tenon.errors import ModelError
+from tenon.errors import InputError, ModelError
 from tenon.ir import dims
 from tenon.ir.choices import Choice
 from tenon.ir.dims import Dim, Expr, Shape
@@ -204,6 +204,18 @@ class Graph:
 
     def copy(self) -> Graph:
         return Graph(self.body.copy(), [*self.input_names], [*self.output_names], self.name, dict(self.defaults))
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """Its one output, or a dict of several. On traced values, the graph joins the trace; on arrays it is run."""
+        from tenon.ir.interpreter import interpret
+
+        given = {**self.defaults, **dict(zip(self.input_names, inputs)), **named}
+        is_repeated = not named.keys().isdisjoint(self.input_names[: len(inputs)])
+        if set(given) != set(self.input_names) or len(inputs) > len(self.input_names) or is_repeated:
+            raise InputError(f"the graph takes {self.input_names}, but got {len(inputs)} by position and {list(named)}")
+        traced = next((x for x in given.values() if hasattr(x, "__tenon_call__")), None)
+        outputs = interpret(self, given) if traced is None else traced.__tenon_call__(self, given)
+        return outputs if len(outputs) != 1 else outputs[self.output_names[0]]
 
     def __str__(self) -> str:
         from tenon.ir.printer import print_graph

@@ -196,6 +196,18 @@ class Check(Effect):
 
 
 @dataclass(frozen=True)
+class Print(Effect):
+    """Hands its operand and the text to the context's listener, if it has one."""
+
+    name = "exec.print"
+    text: str
+
+    def infer(self, *inputs: BufferType) -> list[Type]:
+        self.expect(len(inputs) == 1, "takes one buffer")
+        return []
+
+
+@dataclass(frozen=True)
 class Kernel(Effect):
     """Defines a kernel for the launches after it. Its region works on tensors, and `symbols` are its dim parameters.
 

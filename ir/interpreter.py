@@ -50,12 +50,19 @@ class Interpreter:
         last_use = {value: node for node in block.nodes for value in node.operands()}
         temporary = {value for node in block.nodes for value in node.outputs} - set(block.results)
         for node in block.nodes:
-            results = self.evaluate(node, [self._values[v] for v in node.inputs])
-            self._values.update(zip(node.outputs, results, strict=True))
+            self.step(node)
             for value in node.operands():
                 if value in temporary and last_use[value] is node:
                     self._values.pop(value, None)
         return [self._values[v] for v in block.results]
+
+    def step(self, node: Node) -> None:
+        """Runs a node on the results of earlier ones."""
+        results = self.evaluate(node, [self._values[v] for v in node.inputs])
+        self._values.update(zip(node.outputs, results, strict=True))
+
+    def array(self, value: Value) -> Array:
+        return self._values[value]
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
         try:

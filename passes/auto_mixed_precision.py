@@ -17,6 +17,7 @@ from tenon.ir.types import BF16, F16, F32, DType
 from tenon.passes.manager import Changes, Options
 from tenon.passes.narrowing import Layer, Stored, narrow
 from tenon.passes.patterns import stored_constant
+from tenon.passes.saved_activations import narrow_saved_activations
 
 _WEIGHTED = frozenset({"matmul", "conv", "gather"})
 _FOLLOWERS = frozenset(
@@ -89,6 +90,12 @@ class MixedPrecision:
             return nn.cast(emit(layer.node.op, weights, layer.input), F32)
         return emit(layer.node.op, stored.widen() if stored else layer.input, nn.cast(weights, F32))
 
+    def narrow_training(self, graph: Graph) -> Changes:
+        def is_allowed(node: Node) -> bool:
+            return node.op.label in self.lists.allow and not self._may_be_huge(node.inputs[0])
+
+        return narrow_saved_activations(graph, self.dtype, is_allowed)
+
     def allow_rounding(self, graph: Graph) -> None:
         """For tensor cores: marks the products whose operands are safe in the format, as fp32 weights are not."""
         for node in graph.body.walk():
@@ -113,4 +120,4 @@ class MixedPrecision:
 
 
 def mix_precision(graph: Graph, options: Options) -> Changes:
-    return narrow(graph, MixedPrecision())
+    return narrow(graph, MixedPrecision()) + MixedPrecision().narrow_training(graph)

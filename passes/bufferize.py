@@ -89,6 +89,8 @@ class _Lowering:
                 return _append(block, exec.Guard(relation, left, right, message), [], sources)
             case nn.Check(message):
                 return _append(block, exec.Check(message), inputs, sources)
+            case nn.Print(text):
+                return _append(block, exec.Print(text), inputs, sources)
             case nn.If(symbols=symbols):
                 return control(exec.If(types, symbols), inputs)
             case nn.Loop() as op:

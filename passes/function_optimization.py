@@ -2,8 +2,8 @@
 
 from tenon.ir import nn
 from tenon.ir.core import Graph, Node, Value
+from tenon.ir.inlining import as_results, inline
 from tenon.ir.rewrite import rewrite
-from tenon.passes.inlining import as_results, inline
 from tenon.passes.manager import Changes, Options
 
 

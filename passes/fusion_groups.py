@@ -24,7 +24,7 @@ _CHEAP = {"add", "sub", "mul", "max", "min", "neg", "abs"}
 _HOISTED = {*_CHEAP, "div", "sqrt"}
 """Ops that LLVM moves out of a loop that does not change them."""
 
-_HOST = (nn.Constant, nn.Dims, nn.BindDims, nn.Guard, nn.Check, nn.RandomKey, nn.RegionOp, Fused)
+_HOST = (nn.Constant, nn.Dims, nn.BindDims, nn.Guard, nn.Check, nn.Print, nn.RandomKey, nn.RegionOp, Fused)
 _PROCEDURES = (nn.Scatter, nn.Cumulative, nn.ArgSort, nn.NonZero)
 _VIEWS = (nn.Reshape, nn.Transpose, nn.Slice, nn.Broadcast, nn.Iota)
 

@@ -2,9 +2,9 @@
 
 from tenon.ir import dims, nn
 from tenon.ir.core import Block, Graph, Node, Value
+from tenon.ir.inlining import as_results, inline
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import I64, is_float
-from tenon.passes.inlining import as_results, inline
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import scalar
 

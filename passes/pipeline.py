@@ -42,7 +42,7 @@ OPTIMIZERS: dict[str, str] = {
     "winograd": "Convolves with fewer multiplications where that is faster, at up to four times the weights",
     "loop_optimization": "Removes dead branches, unrolls short loops, and hoists what a loop does not change",
     "function_optimization": "Inlines calls",
-    "debug_stripper": "Removes checks that were written for debugging. Off by default",
+    "debug_stripper": "Removes checks and prints that were written for debugging. Off by default",
     "auto_mixed_precision": "Stores weights, and the tensors that products read, in fp16. Off by default",
     "memory_optimization": "Orders kernels for a low peak, reuses dead memory, and writes straight into concats",
 }

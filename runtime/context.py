@@ -1,7 +1,9 @@
 """One C context, and the passing of NumPy arrays through it. It serves one call at a time."""
 
+import contextlib
 import ctypes
 import difflib
+import functools
 import itertools
 import math
 import struct
@@ -13,12 +15,12 @@ import numpy as np
 from numpy import empty, ndarray
 from numpy.typing import NDArray
 
-from tenon.errors import InputError, TenonError
-from tenon.runtime import dlpack
-from tenon.runtime.devices import Device, DeviceArray
+from tenon.errors import InputError, OutOfMemoryError, TenonError
+from tenon.runtime import arrays, dlpack
+from tenon.runtime.devices import DeviceArray
 from tenon.runtime.dim_names import DimNames
-from tenon.runtime.manifest import DTYPE_CODES, MAX_RANK, TensorInfo
-from tenon.runtime.native import TENSOR_DEFAULT, TENSOR_DEVICE, Library, Tensor, Tensors, address, error_type
+from tenon.runtime.manifest import DTYPE_CODES, MAX_RANK
+from tenon.runtime.native import TENSOR_DEFAULT, TENSOR_DEVICE, Library, Settings, Tensor, Tensors, address, error_type
 
 Shape = tuple[int, ...]
 
@@ -32,9 +34,9 @@ _WRITE_SHAPE = [struct.Struct(f"=iI4x{rank}q").pack_into for rank in range(MAX_R
 class Context:
     """The tensors are written through views of their 64-bit words, which is far quicker than through their fields."""
 
-    def __init__(self, library: Library, device: Device, threads: int, seed: int) -> None:
-        self._library, self._device = library, device
-        self._handle = library.create_context(self, device, threads, seed)
+    def __init__(self, library: Library, settings: Settings) -> None:
+        self._library, self._device = library, settings.device
+        self._handle, self.close = library.create_context(self, settings)
         self.threads: int = library.thread_count(self._handle)
 
         manifest = library.manifest
@@ -60,7 +62,7 @@ class Context:
 
     def run(self, feeds: dict[str, Any]) -> dict[str, NDArray[Any]]:
         words = self._input_words
-        arrays = []  # Keeps the inputs alive during the call.
+        alive = []  # Keeps the inputs alive during the call.
         shapes: list[Shape | None] = []
         for name, dtype, data, info in self._inputs:
             array: Any = feeds.get(name, _ABSENT)
@@ -71,8 +73,8 @@ class Context:
             ):
                 if array is not _ABSENT:
                     if dlpack.device_of(array)[0] != dlpack.CPU:
-                        return self._run_on_gpu_tensors(feeds)
-                    array = as_input(array, info)
+                        return self.run_into(feeds, {})
+                    array = arrays.as_input(array, info)
                 elif info.optional:
                     words[data] = 0
                     shapes.append(None)
@@ -80,9 +82,9 @@ class Context:
                 else:
                     raise self._wrong_names(feeds)
             words[data] = address(array)
-            arrays.append(array)
+            alive.append(array)
             shapes.append(array.shape)
-        if len(arrays) != len(feeds):
+        if len(alive) != len(feeds):
             raise self._wrong_names(feeds)
         if shapes != self._input_shapes:
             self._describe(shapes)
@@ -103,7 +105,7 @@ class Context:
                 words[data] = 0
                 borrowed.append(data * 8 // _STRIDE)
             else:
-                arrays.append(array)
+                alive.append(array)
                 words[data] = address(array)
                 words[data + 1] = array.nbytes
         if status := self._run():
@@ -112,48 +114,50 @@ class Context:
             results[self._outputs[position][0]] = self._copy_output(position)
         return results
 
-    def _run_on_gpu_tensors(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        """With any input on the GPU, the outputs stay there."""
-        infos = self._library.manifest.inputs
-        if set(feeds) - {x.name for x in infos} or any(not x.optional and x.name not in feeds for x in infos):
+    def run_into(self, feeds: dict[str, Any], out: Mapping[str, Any]) -> dict[str, Any]:
+        """The general and slower way: with buffers for some outputs, or inputs on a GPU, where the rest then stay."""
+        manifest, device = self._library.manifest, self._device
+        stream = functools.partial(self._library.stream, self._handle)
+        infos = {info.name: info for info in manifest.inputs}
+        if not infos.keys() >= feeds.keys() >= {name for name, info in infos.items() if not info.optional}:
             raise self._wrong_names(feeds)
-        views = [self._view(feeds[info.name], info) if info.name in feeds else None for info in infos]
-        self._describe([view.shape if view else None for view in views])
+        inputs = {name: arrays.input_view(value, infos[name], device, stream) for name, value in feeds.items()}
+        self._describe([inputs[name].shape if name in inputs else None for name in infos])
         self._input_shapes = None  # The flags below are not those of a plain run.
-        for tensor, view in zip(self._input_tensors, views, strict=True):
-            tensor.data = view and view.address
-            tensor.flags |= TENSOR_DEVICE if view and view.device[0] != dlpack.CPU else 0
-        results: dict[str, Any] = {}
-        for (name, dtype, _), tensor, shape in zip(
-            self._outputs, self._output_tensors, self._output_shapes, strict=True
-        ):
-            results[name] = None if -1 in shape else DeviceArray(self._library, self._device, dtype, shape)
-            if results[name] is not None:
-                tensor.data, tensor.capacity = results[name]._view.address, math.prod(shape) * dtype.itemsize
-                tensor.flags = TENSOR_DEVICE
+        for name, tensor in zip(infos, self._input_tensors, strict=True):
+            tensor.data = None
+            if name in inputs:
+                _point_at(tensor, inputs[name])
+
+        is_on_gpu = any(view.device[0] != dlpack.CPU for view in inputs.values())
+        results, views = dict[str, Any](), dict[str, dlpack.View]()
+        for info, tensor, shape in zip(manifest.outputs, self._output_tensors, self._output_shapes, strict=True):
+            buffer = results[info.name] = out.get(info.name)
+            if buffer is None and is_on_gpu and -1 not in shape:
+                buffer = results[info.name] = DeviceArray(self._library, device, info.dtype, shape)
+            elif buffer is None and -1 not in shape:
+                with contextlib.suppress(MemoryError, ValueError):  # The runtime then says which node needed it.
+                    buffer = results[info.name] = empty(shape, info.dtype)
+            if buffer is not None:
+                views[info.name] = arrays.output_view(buffer, info, shape, device, stream)
+                _point_at(tensor, views[info.name])
+                tensor.capacity = arrays.byte_size(views[info.name])
+        arrays.refuse_overlap({name: views[name] for name in out if name in views}, inputs)
         if status := self._run():
             raise self._failure(status)
-        for position, (name, _, _) in enumerate(self._outputs):
-            if results[name] is None:  # Its size depends on the data, so it has come by way of the host.
-                results[name] = DeviceArray.holding(self._copy_output(position), self._library, self._device)
+
+        for position, (name, tensor) in enumerate(zip(results, self._output_tensors, strict=True)):
+            if results[name] is None:
+                array = self._copy_output(position)
+                results[name] = DeviceArray.holding(array, self._library, device) if is_on_gpu else array
+            elif (shape := tuple(tensor.shape[: tensor.rank])) != views[name].shape:
+                results[name] = results[name].reshape(-1)[: math.prod(shape)].reshape(shape)
         return results
 
-    def _view(self, value: Any, info: TensorInfo) -> dlpack.View:
-        if (device := dlpack.device_of(value))[0] == dlpack.CPU:
-            array = as_input(value, info)
-            return dlpack.View(address(array), array.dtype, array.shape, device, array)
-        if device != self._device.dlpack:
-            place = f"cuda:{device[1]}" if device[0] == dlpack.CUDA else f"a device of DLPack's type {device[0]}"
-            raise InputError(f"input {info.name!r} is on {place}, but the session runs on {self._device.name}")
-        try:
-            view = dlpack.borrow(value, self._library.stream(self._handle))
-        except (BufferError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"input {info.name!r} cannot be shared through DLPack: {error}") from error
-        if view.dtype != info.dtype:
-            raise InputError(f"input {info.name!r} has dtype {view.dtype.name}, expected {info.dtype.name}")
-        if not view.bits().flags.c_contiguous:
-            raise InputError(f"input {info.name!r} is on the GPU, where it must be contiguous")
-        return view
+    def reserve(self, shapes: list[Shape | None]) -> None:
+        self._describe(shapes)
+        if status := self._library.bind("reserve", self._handle, self._input_tensors, self._output_tensors)():
+            raise self._failure(status)
 
     def memory_stats(self) -> dict[str, int]:
         return self._library.memory_stats(self._handle)
@@ -191,7 +195,7 @@ class Context:
         try:
             array: NDArray[Any] = empty(shape, dtype)
         except (MemoryError, ValueError):
-            raise InputError(f"not enough memory for output {name!r} of shape {shape}") from None
+            raise OutOfMemoryError(f"not enough memory for output {name!r} of shape {shape}") from None
         ctypes.memmove(address(array), tensor.data, array.nbytes)
         return array
 
@@ -215,6 +219,11 @@ class Context:
         )
 
 
+def _point_at(tensor: Tensor, view: dlpack.View) -> None:
+    tensor.data = view.address
+    tensor.flags = 0 if view.device[0] == dlpack.CPU else TENSOR_DEVICE
+
+
 def _first_few(items: list[str], separator: str, limit: int = 8) -> str:
     return separator.join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
 
@@ -222,22 +231,3 @@ def _first_few(items: list[str], separator: str, limit: int = 8) -> str:
 def _words(tensors: Tensors) -> memoryview:
     """Each tensor's first word is its data and the second its capacity: all targets are little-endian."""
     return memoryview(tensors).cast("B").cast("Q") if len(tensors) else memoryview(bytearray())
-
-
-def as_input(value: Any, info: TensorInfo) -> NDArray[Any]:
-    """A dense, aligned array in native byte order. Only Python numbers and lists, having no dtype, are ever cast."""
-    try:
-        array = np.asarray(value)
-        if type(value) in (bool, int, float, list, tuple) and _holds(info.dtype, array):
-            array = np.asarray(value, info.dtype)
-        if array.dtype.name != info.dtype.name:
-            raise InputError(f"input {info.name!r} has dtype {array.dtype.name}, expected {info.dtype.name}")
-        return np.require(array, info.dtype, ("C", "A", "E"))
-    except (TypeError, ValueError, OverflowError, MemoryError, RuntimeError) as error:
-        raise InputError(f"input {info.name!r} cannot be read as an array of {info.dtype.name}: {error}") from error
-
-
-def _holds(dtype: np.dtype[Any], array: NDArray[Any]) -> bool:
-    """Whether Python values of the array's kind have a meaning as this dtype."""
-    accepted = {"b": "b", "i": "iu", "u": "iu"}.get(dtype.kind, "iuf")
-    return array.size == 0 or array.dtype.kind in accepted

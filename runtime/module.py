@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -65,11 +65,11 @@ class Module:
             "arena_bytes": self._artifact.manifest.arena_bytes,
         }
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
         """Runs the model in a session with default settings, which the module keeps."""
         if self._session is None:
             self._session = Session(self)
-        return self._session.run(feeds)
+        return self._session.run(feeds, outputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .tenon file, completely or not at all."""

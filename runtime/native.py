@@ -3,26 +3,30 @@
 import ctypes
 import functools
 import itertools
+import logging
 import platform
 import sys
 import threading
 import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tenon.errors import ArtifactError, InputError, TargetError, TenonError
+from tenon.errors import ArtifactError, InputError, OutOfMemoryError, TargetError, TenonError
 from tenon.runtime.artifact import Artifact
 from tenon.runtime.devices import Device, build_emulator
 from tenon.runtime.loading import Loaded, at_collection
-from tenon.runtime.manifest import MAX_RANK, Manifest
+from tenon.runtime.manifest import DTYPE_CODES, MAX_RANK, Manifest
 
 ABI_VERSION = 1
-ERROR_WEIGHTS, ERROR_DEVICE = 3, 8
+ERROR_WEIGHTS, ERROR_MEMORY, ERROR_DEVICE = 3, 6, 8
 TENSOR_DEFAULT, TENSOR_DEVICE = 1, 4
+
+_memory_log = logging.getLogger("tenon.memory")
 
 _ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64", "armv7l": "armv7", "armv8l": "armv7", "arm": "armv7"}
 _OS_ALIASES = {"darwin": "macos", "win32": "windows"}
@@ -50,13 +54,34 @@ class Options(ctypes.Structure):
         *(("struct_size", c_uint32), ("threads", c_int32), ("seed", c_uint64), ("workers", c_void_p)),
         *(("arena_bytes", c_uint64), ("arena", c_void_p), ("error_capacity", c_uint64), ("error", c_void_p)),
         *(("driver", c_void_p), ("device", c_int64)),
+        *(("budget", c_void_p), ("listener", c_void_p), ("listener_data", c_void_p)),
     )
 
 
-MEMORY_FIELDS = ("arena_bytes", "scratch_bytes", "bytes_in_use", "peak_bytes", "system_allocations")
+class Budget(ctypes.Structure):
+    _fields_ = (("limit", c_size_t), ("held", c_size_t), ("peak", c_size_t))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Of one context. With threads=0 the runtime chooses."""
+
+    device: Device
+    threads: int = 1
+    seed: int = 0
+    budget: Budget | None = None
+    block: NDArray[np.uint8] | None = None
+    """Memory for all that it needs, in the place of the system's."""
+
+
+SIZE_FIELDS = ("arena_bytes", "scratch_bytes", "bytes_in_use", "peak_bytes")
+COUNT_FIELDS = ("system_allocations", "get_requests", "put_count", "evicted_count", "unsatisfied_count")
+MEMORY_FIELDS = (*SIZE_FIELDS, *COUNT_FIELDS, "pool_cap")
 
 
 class MemoryInfo(ctypes.Structure):
+    """Without the rates at its end, which cannot be summed over contexts."""
+
     _fields_ = tuple((name, c_uint64) for name in ("struct_size", *MEMORY_FIELDS))
 
 
@@ -104,6 +129,8 @@ class Library:
             )
 
         self.last_error = self._function("last_error", c_char_p, c_void_p)
+        self.has_budgets = bool(self._code.symbol("tenon_reserve"))
+        """They came with `reserve` and the listener."""
         self.thread_count = self._function("thread_count", c_int32, c_void_p)
 
     def _function(self, name: str, result: Any, *parameters: Any) -> Any:
@@ -113,7 +140,7 @@ class Library:
         return ctypes.CFUNCTYPE(result, *parameters)(pointer)
 
     def bind(self, name: str, context: int, inputs: Tensors, outputs: Tensors) -> Callable[[], int]:
-        """`run` or `output_shapes`, with its arguments already converted, which is most of what ctypes costs."""
+        """`run` or one like it, with its arguments already converted, which is most of what ctypes costs."""
         function = self._function(name, c_int32)
         function.argtypes = None
         arguments = (ctypes.byref(inputs), len(inputs), ctypes.byref(outputs), len(outputs))
@@ -135,9 +162,15 @@ class Library:
         if not self._code.symbol("tenon_record_launches"):
             raise ArtifactError(f"this module cannot {purpose}, since an older Tenon compiled it: compile it again")
 
-    def create_context(self, owner: object, device: Device, threads: int = 1, seed: int = 0) -> int:
-        """A tenon_context that lives as long as `owner`. With threads=0 the runtime chooses."""
-        options, message = Options(ctypes.sizeof(Options), threads, seed), ctypes.create_string_buffer(1024)
+    def create_context(self, owner: object, settings: Settings) -> tuple[int, Callable[[], object]]:
+        """A tenon_context that lives as long as `owner`, and a function that ends it sooner."""
+        device, threads, block = settings.device, settings.threads, settings.block
+        options, message = Options(ctypes.sizeof(Options), threads, settings.seed), ctypes.create_string_buffer(1024)
+        if self.has_budgets:
+            options.listener = ctypes.cast(_listener, c_void_p)
+            options.budget = None if settings.budget is None else ctypes.addressof(settings.budget)
+        if block is not None:
+            options.arena, options.arena_bytes = address(block), block.size
         if device.is_gpu:
             options.error_capacity, options.error = len(message), ctypes.addressof(message)
             options.driver, options.device = self.driver(device), device.dlpack[1]
@@ -150,8 +183,7 @@ class Library:
             reason = message.value or self._function("status_text", c_char_p, c_int32)(status)
             advice = ". Session(device='emulator') checks its numerics without a GPU" if status == ERROR_DEVICE else ""
             raise error_type(status)(f"cannot start the module: {reason.decode(errors='replace')}{advice}")
-        at_collection(owner, self._destroy_context, context.value)
-        return context.value
+        return context.value, at_collection(owner, self._destroy_context, context.value, settings)
 
     def driver(self, device: Device) -> int | None:
         """None stands for NVIDIA's."""
@@ -167,7 +199,8 @@ class Library:
     def gpu_memory(self, device: Device) -> "GpuMemory":
         return self._memories.get(device) or self._memories.setdefault(device, GpuMemory(self, device))
 
-    def _destroy_context(self, context: int) -> None:
+    def _destroy_context(self, context: int, settings: Settings) -> None:
+        """The settings hold memory that must outlive it."""
         self._function("destroy", None, c_void_p)(context)
 
     def _shared_workers(self) -> int | None:
@@ -185,11 +218,12 @@ class GpuMemory:
     """Allocates on a GPU through a context of its own, so that what it gives can outlive any session."""
 
     def __init__(self, library: Library, device: Device) -> None:
-        self._library, self._context, self._lock = library, library.create_context(self, device), threading.RLock()
+        self._library, self._lock = library, threading.RLock()
+        self._context, _ = library.create_context(self, Settings(device))
 
     def allocate(self, size: int) -> "GpuBlock":
         if not (start := self.call("allocate", c_void_p, c_size_t(size))):
-            raise InputError(f"not enough GPU memory for an output of {size} bytes")
+            raise OutOfMemoryError(f"not enough GPU memory for an output of {size} bytes")
         return GpuBlock(self, start)
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
@@ -217,8 +251,21 @@ class GpuBlock:
         )
 
 
+@ctypes.CFUNCTYPE(None, c_void_p, c_char_p, ctypes.POINTER(Tensor))
+def _listener(data: None, text: bytes, pointer: Any) -> None:
+    if not pointer:
+        _memory_log.info("%s", text.decode(errors="replace"))
+        return
+    tensor = pointer.contents
+    dtype = next(dtype for dtype, code in DTYPE_CODES.items() if code == tensor.dtype)
+    array = np.frombuffer(ctypes.string_at(tensor.data, tensor.capacity), dtype).reshape(tensor.shape[: tensor.rank])
+    print(text.decode(errors="replace"), array, file=sys.stderr)
+
+
 def error_type(status: int) -> type[TenonError]:
-    return {ERROR_WEIGHTS: ArtifactError, ERROR_DEVICE: TargetError}.get(status, InputError)
+    return {ERROR_WEIGHTS: ArtifactError, ERROR_MEMORY: OutOfMemoryError, ERROR_DEVICE: TargetError}.get(
+        status, InputError
+    )
 
 
 _workers: list[int] = []

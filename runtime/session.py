@@ -1,52 +1,85 @@
 """Sessions: running a module with chosen settings, from any number of threads."""
 
-import itertools
+import logging
+import math
+import mmap
 import operator
 import secrets
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tenon.errors import InputError
-from tenon.runtime import devices
+from tenon.errors import ArtifactError, InputError, OutOfMemoryError
+from tenon.runtime import devices, dlpack
 from tenon.runtime.context import Context
-from tenon.runtime.manifest import DTYPE_CODES
-from tenon.runtime.native import MEMORY_FIELDS, Library
+from tenon.runtime.contexts import Contexts
+from tenon.runtime.manifest import DTYPE_CODES, TensorInfo
+from tenon.runtime.native import Budget, Settings
+from tenon.runtime.state import State
 
 if TYPE_CHECKING:
     from tenon.runtime.module import Module
 
 _MAX_THREADS = 256
-_SEED_STRIDE = 0xD1B54A32D192ED03  # Odd and irregular, so that the streams of one session's contexts lie far apart.
+_log = logging.getLogger("tenon.session")
 
 
 class Session:
-    """Holds the memory that runs need, and reuses it from call to call.
+    """Holds the memory that runs need, and reuses it from call to call. docs/sessions.md explains the options.
 
-    `threads` is the most that one run uses; by default, as many as this process may use. With a `seed`, random ops
-    repeat the same sequence of runs. Concurrent calls run side by side, each in memory of its own.
-
-    A GPU's module runs on the `device` "cuda:N", by default the first, or on the CPU under "emulator".
+    Concurrent calls run side by side, each in memory of its own, and without the GIL.
     """
 
     def __init__(
-        self, module: "Module", threads: int | None = None, seed: int | None = None, *, device: str | None = None
+        self,
+        module: "Module",
+        threads: int | None = None,
+        seed: int | None = None,
+        *,
+        device: str | None = None,
+        log_placement: bool = False,
+        memory_limit: int | None = None,
+        allow_growth: bool = True,
+        preallocate: bool | Mapping[str, Sequence[int]] = False,
+        state: Mapping[str, str] | None = None,
     ) -> None:
         if not hasattr(module, "_library"):
             raise InputError(f"a Session needs a module from tenon.compile or tenon.load, not {type(module).__name__}")
         if threads is not None and _integer("threads", threads) < 1:
             raise InputError(f"threads must be at least 1, or None to choose automatically, not {threads}")
-        self._seed = secrets.randbits(64) if seed is None else _integer("seed", seed)
+        if memory_limit is not None and _integer("memory_limit", memory_limit) < 1:
+            raise InputError(f"memory_limit must be a number of bytes above 0, or None, not {memory_limit}")
+        first_seed = secrets.randbits(64) if seed is None else _integer("seed", seed)
         self._device = devices.choose(device, module.target)
-        self._serial = itertools.count()
-        self._threads = 0 if threads is None else min(int(threads), _MAX_THREADS)
-        self._library: Library | None = module._library()
-        self._contexts: list[Context] = []
-        # Taking from and adding to a list are atomic, so there is no lock for a forked child to inherit.
-        self._idle = [self._new_context()]
-        self._threads = self._idle[0].threads
+        self._outputs = module._artifact.manifest.outputs
+        self._state = None if state is None else State(state, module.inputs, module.outputs)
+        shapes = None if preallocate is False else _largest_shapes(preallocate, module.inputs)
+
+        library, limit = module._library(), min(int(memory_limit or sys.maxsize), sys.maxsize)
+        if not library.has_budgets and (memory_limit or shapes is not None or not allow_growth):
+            raise ArtifactError(
+                "this module takes no options for memory, since an older Tenon compiled it: compile it again"
+            )
+        self._budget = Budget(limit) if library.has_budgets else None
+        count = 0 if threads is None else min(int(threads), _MAX_THREADS)
+        block = None if allow_growth or memory_limit is None or self._device.is_gpu else _block(limit)
+        if block is not None and not count:  # With a block, the runtime's own choice would be 1.
+            count = Context(library, Settings(self._device, 0)).threads
+        settings = Settings(self._device, count, first_seed, self._budget, block)
+        self._will_freeze = not allow_growth and block is None
+        self._is_plain = self._state is None and memory_limit is None and allow_growth
+        self._contexts = Contexts(library, settings, math.inf if self._state is None and allow_growth else 1)
+        self._threads = self._contexts.idle[0].threads
+        if shapes is not None:
+            try:
+                self._contexts.idle[0].reserve(shapes)
+            except OutOfMemoryError as error:
+                raise self._over_limit(error) from None
+        if log_placement:
+            self._log_placement(module)
 
     @property
     def threads(self) -> int:
@@ -56,23 +89,104 @@ class Session:
     def device(self) -> str:
         return self._device.name
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        """The outputs for these inputs, by name and in the model's order. The arrays are new, and the caller's."""
+    def run(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None, *, out: Mapping[str, Any] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """The outputs for these inputs by name: all but the state, in the model's order, or else those in `outputs`.
+
+        They are new arrays, and the caller's. An output that `out` has a buffer for is written there.
+        """
         if type(feeds) is not dict:
             if not isinstance(feeds, Mapping):
                 raise InputError(f"run takes a dict from input names to arrays, not {type(feeds).__name__}")
             feeds = dict(feeds)
-        idle = self._idle
+        if not self._is_plain or outputs is not None or out is not None:
+            return self._run_within_limit(feeds, self._chosen(outputs, out), out or {})
+        contexts = self._contexts
+        idle = contexts.idle
         try:
             context = idle.pop()
         except IndexError:
             context = None
         if context is None:
-            context = self._new_context()
+            context = contexts.take()
         try:
             return context.run(feeds)
         finally:
             idle.append(context)
+            if contexts.waiting:
+                contexts.serve()
+
+    def _chosen(self, outputs: Sequence[str] | None, out: Mapping[str, Any] | None) -> Sequence[str]:
+        if not isinstance(outputs, list | tuple | None) or not isinstance(out, Mapping | None):
+            raise InputError("outputs must be a list of names, and out a dict of arrays by name")
+        known, kept = [info.name for info in self._outputs], set(self._state.pairs.values() if self._state else ())
+        for name in (*(outputs or ()), *(out or ())):
+            if name not in known:
+                raise InputError(f"unknown output {name!r}. The outputs are: {', '.join(map(repr, known[:20]))}")
+        if shared := kept.intersection(out or ()):
+            raise InputError(f"the output {min(shared)!r} is the session's state, so it cannot go into a buffer")
+        return [name for name in known if name not in kept] if outputs is None else outputs
+
+    def _run_within_limit(self, feeds: dict[str, Any], names: Sequence[str], out: Mapping[str, Any]) -> dict[str, Any]:
+        """A run that fails for lack of memory is tried again with fewer calls beside it, and last with none."""
+        contexts, was_alone = self._contexts, False
+        while True:
+            idle, is_ended = contexts.idle, False
+            context = contexts.take()
+            try:
+                return self._run_in(context, feeds, names, out)
+            except OutOfMemoryError as error:
+                if self._budget is None or self._budget.limit == sys.maxsize:
+                    raise
+                is_ended = contexts.make_room(context)
+                if was_alone and not is_ended:
+                    contexts.restore_room()
+                    raise self._over_limit(error) from None
+                was_alone = not is_ended
+            finally:
+                if not is_ended:
+                    idle.append(context)
+                contexts.serve()
+
+    def _run_in(
+        self, context: Context, feeds: dict[str, Any], names: Sequence[str], out: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        state, is_gpu = self._state, self._device.is_gpu
+        given = feeds if state is None else state.completed(feeds, self.to_device if is_gpu else np.asarray)
+        results = context.run_into(given, out) if out else context.run(given)
+        if self._will_freeze and self._budget is not None:
+            self._budget.limit, self._will_freeze = self._budget.held, False
+        if state is None:
+            return {name: results[name] for name in names}
+        state.keep(results)
+        # The caller gets copies of the state, and the rest where its own inputs were.
+        is_host = all(dlpack.device_of(value)[0] == dlpack.CPU for value in feeds.values())
+        copied = {name for name in names if name in state.pairs.values() or (is_gpu and is_host and name not in out)}
+        return {name: np.array(results[name]) if name in copied else results[name] for name in names}
+
+    def _over_limit(self, error: OutOfMemoryError) -> OutOfMemoryError:
+        if self._budget is None or self._budget.limit == sys.maxsize:
+            return error
+        limit = f"The session may hold {self._budget.limit} bytes, by its memory_limit or allow_growth=False"
+        return OutOfMemoryError(f"{error}. {limit}")
+
+    @property
+    def state(self) -> dict[str, NDArray[Any]]:
+        """Copies of what the session keeps for its next run, by input name."""
+        return {name: np.array(value) for name, value in (self._state.values if self._state else {}).items()}
+
+    def reset_state(self, values: Mapping[str, Any] | None = None) -> None:
+        """Starts again from these values, and for the others from the default or from zeros."""
+        if self._state is None:
+            raise InputError("this session keeps no state: open it with state={'input': 'output'}")
+        contexts = self._contexts
+        idle, context = contexts.idle, contexts.take()  # So that no run is in progress.
+        try:
+            self._state.reset(values or {})
+        finally:
+            idle.append(context)
+            contexts.serve()
 
     def to_device(self, array: NDArray[Any]) -> devices.DeviceArray:
         """A copy on the session's GPU. Given such an input, `run` leaves its outputs there too."""
@@ -81,22 +195,27 @@ class Session:
         array = np.asarray(array, order="C")
         if array.dtype not in DTYPE_CODES:
             raise InputError(f"an array of {array.dtype} cannot be put on a GPU")
-        return devices.DeviceArray.holding(array, self._open_library(), self._device)
+        return devices.DeviceArray.holding(array, self._contexts.library, self._device)
 
-    def memory_stats(self) -> dict[str, int]:
-        """What the session holds, apart from the weights and the arrays that `run` takes and returns.
+    def memory_stats(self) -> dict[str, Any]:
+        """What the session holds, apart from the weights, its state and the arrays that `run` takes and returns.
 
-        `bytes_in_use` is `arena_bytes`, `scratch_bytes` and the pool together, and `peak_bytes` the most that it has
-        been. `system_allocations` counts the times that memory was taken from the system. Each is summed over the
-        contexts that concurrent calls have needed, and is 0 once the session is closed.
+        Each is over all the contexts that concurrent calls have needed, and is 0 once the session is closed.
         """
-        each = [context.memory_stats() for context in self._contexts]
-        return {name: sum(stats[name] for stats in each) for name in MEMORY_FIELDS}
+        stats = self._contexts.memory_stats()
+        if self._budget is not None and self._contexts.all:
+            stats["peak_bytes"] = self._budget.peak
+        rates = {
+            "eviction_rate": stats["evicted_count"] / max(stats["put_count"], 1),
+            "unsatisfied_rate": stats["unsatisfied_count"] / max(stats["get_requests"], 1),
+        }
+        return {**stats, **rates}
 
     def close(self) -> None:
         """Frees the session's memory. Calls in progress finish first; later ones are an error."""
-        self._library = None
-        self._idle, self._contexts = [], []
+        self._contexts.close()
+        if self._state is not None:
+            self._state.values = {}
 
     def __enter__(self) -> "Session":
         return self
@@ -104,18 +223,15 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_library(self) -> Library:
-        if (library := self._library) is None:
-            raise InputError("this session is closed: open a new Session to run the module")
-        return library
-
-    def _new_context(self) -> Context:
-        contexts, library = self._contexts, self._open_library()
-        context = Context(
-            library, self._device, self._threads, (self._seed + _SEED_STRIDE * next(self._serial)) % 2**64
-        )
-        contexts.append(context)
-        return context
+    def _log_placement(self, module: "Module") -> None:
+        """It was asked for, so it is shown even where logging would drop it."""
+        place = self.device if self._device.is_gpu else f"cpu ({module.target}, up to {self._threads} thread(s))"
+        for launch in module.launches:
+            line = f"{launch.symbol}: {place}: {', '.join(map(repr, launch.sources))}"
+            if _log.isEnabledFor(logging.INFO) and _log.hasHandlers():
+                _log.info("%s", line)
+            else:
+                print(line, file=sys.stderr)
 
 
 def _integer(name: str, value: Any) -> int:
@@ -123,3 +239,26 @@ def _integer(name: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise InputError(f"{name} must be an integer or None, not {value!r}") from None
+
+
+def _block(size: int) -> NDArray[np.uint8]:
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
+    except (OSError, OverflowError):
+        raise OutOfMemoryError(f"the system cannot give the {size} bytes of memory_limit at once") from None
+
+
+def _largest_shapes(given: object, inputs: Sequence[TensorInfo]) -> list[tuple[int, ...] | None]:
+    """A dynamic dim that no shape gives is taken as 1."""
+    if given is not True and (not isinstance(given, Mapping) or not set(given) <= {info.name for info in inputs}):
+        raise InputError(f"preallocate must be True, or shapes by input name: {', '.join(map(str, inputs[:20]))}")
+    shapes, sizes = given if isinstance(given, Mapping) else {}, dict[int | str, int]()
+    for info in (info for info in inputs if info.name in shapes):
+        shape = shapes[info.name]
+        if not isinstance(shape, list | tuple) or not all(0 <= _integer("a dim", dim) < 2**63 for dim in shape):
+            raise InputError(f"preallocate takes a tuple of sizes for the input {info}, not {shape!r}")
+        sizes.update(zip(info.shape, shape, strict=False))
+    return [
+        tuple(shapes.get(info.name, (dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in info.shape)))
+        for info in inputs
+    ]

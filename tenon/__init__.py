@@ -7,7 +7,15 @@ outputs = module.run({"x": x})
 import importlib
 from typing import TYPE_CHECKING
 
-from tenon.errors import ArtifactError, InputError, ModelError, TargetError, TenonError, UnsupportedError
+from tenon.errors import (
+    ArtifactError,
+    InputError,
+    ModelError,
+    OutOfMemoryError,
+    TargetError,
+    TenonError,
+    UnsupportedError,
+)
 
 __version__ = "0.1.0"
 
@@ -16,28 +24,45 @@ __all__ = [
     "ArtifactError",
     "Calibration",
     "DeviceArray",
+    "Function",
     "Graph",
     "InputError",
     "ModelError",
     "Module",
+    "OutOfMemoryError",
+    "RetracingWarning",
     "Session",
     "Stage",
     "TargetError",
     "TenonError",
+    "Tensor",
+    "TensorSpec",
     "UnsupportedError",
     "__version__",
     "calibrate",
     "compile",
+    "cond",
+    "debug",
     "export",
+    "function",
+    "grad",
     "import_model",
     "load",
+    "load_graph",
+    "nn",
+    "numpy",
     "onnx_backend",
     "opt",
     "optimize",
     "profile",
+    "save_graph",
+    "stop_gradient",
+    "tree_map",
     "tune",
+    "value_and_grad",
     "verify",
     "view",
+    "while_loop",
 ]
 
 # Each name is imported on first use, so that loading and running a module import neither TVM nor ONNX.
@@ -48,6 +73,19 @@ _HOMES = {
     "import_model": "tenon.compiler",
     "optimize": "tenon.compiler",
     "Graph": "tenon.ir.core",
+    "function": "tenon.functions",
+    "Function": "tenon.functions",
+    "RetracingWarning": "tenon.functions",
+    "TensorSpec": "tenon.frontend.tracing.signatures",
+    "Tensor": "tenon.frontend.tracing.tensor",
+    "cond": "tenon.frontend.tracing.control",
+    "while_loop": "tenon.frontend.tracing.control",
+    "grad": "tenon.frontend.tracing.differentiation",
+    "value_and_grad": "tenon.frontend.tracing.differentiation",
+    "stop_gradient": "tenon.frontend.tracing.differentiation",
+    "tree_map": "tenon.frontend.tracing.trees",
+    "save_graph": "tenon.graph_files",
+    "load_graph": "tenon.graph_files",
     "OPTIMIZERS": "tenon.passes.pipeline",
     "Stage": "tenon.progress",
     "DeviceArray": "tenon.runtime.devices",
@@ -61,11 +99,18 @@ _HOMES = {
     "verify": "tenon.tools.verify",
     "view": "tenon.tools.view",
 }
-_SUBMODULES = ("onnx_backend",)
+_SUBMODULES = ("debug", "nn", "numpy", "onnx_backend")
 
 if TYPE_CHECKING:
-    from tenon import onnx_backend
+    from tenon import debug, nn, numpy, onnx_backend
     from tenon.compiler import calibrate, compile, import_model, optimize
+    from tenon.frontend.tracing.control import cond, while_loop
+    from tenon.frontend.tracing.differentiation import grad, stop_gradient, value_and_grad
+    from tenon.frontend.tracing.signatures import TensorSpec
+    from tenon.frontend.tracing.tensor import Tensor
+    from tenon.frontend.tracing.trees import tree_map
+    from tenon.functions import Function, RetracingWarning, function
+    from tenon.graph_files import load_graph, save_graph
     from tenon.ir.core import Graph
     from tenon.passes.pipeline import OPTIMIZERS
     from tenon.precision.calibration import Calibration

@@ -16,7 +16,10 @@ from tenon import tuned
 from tenon.autotune import records
 from tenon.backends import codegen, cpu, host, targets
 from tenon.errors import ArtifactError, ModelError
+from tenon.frontend import pytorch
 from tenon.frontend.importer import Importer
+from tenon.frontend.tracing.signatures import Traceable
+from tenon.graph_files import read_if_graph
 from tenon.ir.core import Graph
 from tenon.ir.exec import kernel_bodies
 from tenon.ir.printer import print_graph
@@ -54,11 +57,21 @@ def import_model(
     constants: Mapping[str, Any] | None = None,
     *,
     outputs: Sequence[str] | None = None,
+    example_inputs: Any = None,
 ) -> Graph:
-    """An ONNX file, its bytes or its `ModelProto`, as a graph in the `nn` dialect.
+    """A model as a graph in the `nn` dialect.
 
-    With `outputs`, the graph has only those, and what they need.
+    It is an ONNX file, its bytes or its `ModelProto`; a graph or a saved one; or, with `example_inputs`, a
+    `tenon.function` or a PyTorch module. With `outputs`, the graph has only those, and what they need.
     """
+    if pytorch.is_module(model):
+        model = pytorch.export(model, example_inputs, shapes or {})
+    elif isinstance(model, Traceable):
+        args = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
+        model = model.trace() if example_inputs is None else model.trace(*args)
+    elif example_inputs is not None:
+        raise ModelError(f"example_inputs are for a tenon.function or a PyTorch module, not {type(model).__name__}")
+    model = read_if_graph(model) or model
     if not isinstance(model, Graph):
         importer = Importer(load_part(model, outputs))
         return importer.model_graph({} if shapes is None else shapes, {} if constants is None else constants)
@@ -102,10 +115,11 @@ def compile(
     metric: Metric = "cosine",
     max_accuracy_drop: float | None = None,
     outputs: Sequence[str] | None = None,
+    example_inputs: Any = None,
     dump: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Module:
-    """Compiles a model, given as `import_model` takes it or as a graph.
+    """Compiles a model, given as `import_model` takes it.
 
     docs/precision.md explains `precision` and the arguments that go with it.
     `tuning` is a file of records from `tune`. `dump` is a folder for the IR after each pass, the host program and
@@ -121,7 +135,7 @@ def compile(
     recorded = None if tuning is None else records.read(tuning)
 
     stage = Tracker(progress, "import")
-    graph = import_model(model, shapes, constants, outputs=outputs)
+    graph = import_model(model, shapes, constants, outputs=outputs, example_inputs=example_inputs)
     stage.finish(f"{sum(1 for _ in graph.body.walk())} nodes")
     folder.write_graph("import", graph)
 

@@ -17,6 +17,10 @@ class InputError(TenonError):
     """The values given to a run, or the way the run was asked for, do not fit the model."""
 
 
+class OutOfMemoryError(InputError):
+    """A run needs more memory than the machine has, or than the session's limit allows."""
+
+
 class ArtifactError(TenonError):
     """A compiled module cannot be built, read or written."""
 

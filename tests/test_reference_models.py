@@ -1,6 +1,9 @@
 """The reference models against ONNX Runtime."""
 
 import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -69,3 +72,24 @@ def test_smollm2_generates_the_same_tokens_from_an_empty_cache():
     tokens = generate(lambda feeds: module.run(feeds).values())
     assert tokens == generate(lambda feeds: peer.run(None, feeds))
     assert len(set(tokens)) > 5  # not one token over and over, which would agree by luck
+
+
+def test_minilm_serves_many_threads_in_flat_memory():
+    _, module = compiled("minilm")
+    requests = {length: inputs.sentences(1, length) for length in range(1, 129)}
+    alone = {length: module.run(feeds)["last_hidden_state"] for length, feeds in requests.items()}
+
+    def serve(length):
+        assert np.array_equal(session.run(requests[length])["last_hidden_state"], alone[length])
+
+    def resident_after(count, seed):
+        list(pool.map(serve, np.random.default_rng(seed).integers(1, 129, count).tolist()))
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    with tenon.Session(module, threads=1) as session, ThreadPoolExecutor(8) as pool:
+        early, warm = resident_after(5000, 0), session.memory_stats()
+        late, stats = resident_after(5000, 0), session.memory_stats()
+    print(early, late, warm, stats)
+    assert late - early < 8 << 20
+    assert stats["system_allocations"] - warm["system_allocations"] <= 8  # A context may meet its longest input late.
+    assert stats["get_requests"] >= 10_000 and stats["unsatisfied_rate"] < 0.02

@@ -44,10 +44,13 @@ class _Term:
 
 @converts("Einsum")
 def einsum(node: OnnxNode) -> Value:
-    operands = node.inputs
+    return contract(node.attribute("equation"), node.inputs)
+
+
+def contract(equation: str, operands: Sequence[Value]) -> Value:
     if len({x.dtype for x in operands}) > 1:
         raise ModelError("the operands must have the same dtype")
-    inputs, output = _parse(node.attribute("equation"), [x.rank for x in operands])
+    inputs, output = _parse(equation, [x.rank for x in operands])
     terms = [_diagonal(_Term(widen(x), labels)) for x, labels in zip(operands, inputs, strict=True)]
     result, *rest = _with_common_sizes(terms)
     while rest:

@@ -151,11 +151,11 @@ def slice_(node: OnnxNode) -> Value:
         raise ModelError("it needs one start, end and step for each of its axes, and no axis twice")
     ranges: list[tuple[Dim, Dim, Dim]] = [(0, size, 1) for size in x.shape]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        ranges[axis] = (*_first_and_count(x.shape[axis], start, end, step), step)
+        ranges[axis] = (*first_and_count(x.shape[axis], start, end, step), step)
     return nn.strided_slice(x, *([bounds[part] for bounds in ranges] for part in range(3)))
 
 
-def _first_and_count(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
+def first_and_count(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
     stride = dims.maximum(step, -step)
     nn.require_at_most(1, stride, "a step is 0")
     # Writing `n + 1` for an `n` that cannot be 0 shows that a bound such as `n - 1` does not count from the end.

@@ -1,5 +1,7 @@
 """Ops that add or remove elements at the ends of axes."""
 
+from collections.abc import Sequence
+
 from tenon.errors import ModelError
 from tenon.frontend.node import OnnxNode
 from tenon.frontend.ops.positions import clamped, distinct_axes, modulo, scalar
@@ -22,7 +24,12 @@ def pad(node: OnnxNode) -> Value:
         before[axis], after[axis] = pads[position], pads[len(axes) + position]
     if mode == "constant":
         return nn.pad(x, before, after, _fill(node, x))
-    for axis in axes:
+    return pad_from_itself(x, before, after, mode)
+
+
+def pad_from_itself(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str) -> Value:
+    """The mode is edge, reflect or wrap."""
+    for axis in range(x.rank):
         if before[axis] != 0 or after[axis] != 0:
             x = nn.gather(x, _sources(mode, x.shape[axis], before[axis], after[axis]), axis)
     return x

@@ -30,6 +30,15 @@ def _random_bits(node: OnnxNode, shape: Sequence[Dim]) -> Value:
     key = _mix(nn.random_key())
     if node.has("seed"):
         key = _mix(key + (1 + int(np.float32(node.attribute("seed")).view(np.uint32))))
+    return _bits_from(key, shape)
+
+
+def uniform(shape: Sequence[Dim], dtype: DType) -> Value:
+    """New numbers in [0, 1) on each run."""
+    return _fraction(_bits_from(_mix(nn.random_key()), shape), dtype)
+
+
+def _bits_from(key: Value, shape: Sequence[Dim]) -> Value:
     positions = nn.cast(nn.reshape(nn.iota(dims.product(shape)), shape), U64)
     return _mix(key + (positions + 1) * nn.RandomKey.STRIDE)
 

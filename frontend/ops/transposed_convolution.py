@@ -29,11 +29,24 @@ def conv_transpose(node: OnnxNode) -> Value:
     strides, dilations = (per_axis(node, name, x.rank - 2, 1) for name in ("strides", "dilations"))
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(weights.shape[2:], dilations, strict=True)]
     crops, lengths = _output_ranges(node, x.shape[2:], spans, strides)
+    return transposed(x, weights, bias, strides, dilations, groups, crops, lengths)
 
+
+def transposed(
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+    crops: Sequence[Dim],
+    lengths: Sequence[Dim],
+) -> Value:
+    """On each space axis, `lengths` outputs from the position `crops` of the whole result."""
     # On an axis of stride 1 the convolution does the dilating. On the others, the weights are spread out.
     kept = [dilation if stride == 1 else 1 for stride, dilation in zip(strides, dilations, strict=True)]
     for axis, (dilation, own) in enumerate(zip(dilations, kept, strict=True), 2):
-        weights = _spread(weights, axis, dilation // own)
+        weights = spread(weights, axis, dilation // own)
     phased = _phase_weights(weights, strides, groups)
     before, after, starts = list[Dim](), list[Dim](), list[Dim]()
     for axis, stride in enumerate(strides):
@@ -78,15 +91,15 @@ def _output_ranges(
     return crops, lengths
 
 
-def _spread(weights: Value, axis: int, dilation: int) -> Value:
+def spread(x: Value, axis: int, dilation: int) -> Value:
     """Puts `dilation - 1` zeros between neighbours on an axis."""
     if dilation == 1:
-        return weights
-    size = weights.shape[axis]
-    split = nn.reshape(weights, (*weights.shape[: axis + 1], 1, *weights.shape[axis + 1 :]))
+        return x
+    size = x.shape[axis]
+    split = nn.reshape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
     padded = nn.pad(split, [0] * split.rank, nn.replaced([0] * split.rank, axis + 1, dilation - 1))
-    joined = nn.reshape(padded, nn.replaced(weights.shape, axis, size * dilation))
-    return nn.slice_axis(joined, axis, 0, (size - 1) * dilation + 1)
+    joined = nn.reshape(padded, nn.replaced(x.shape, axis, size * dilation))
+    return nn.slice_axis(joined, axis, 0, dims.maximum((size - 1) * dilation + 1, 0))
 
 
 def _phase_weights(weights: Value, strides: Sequence[int], groups: int) -> Value:

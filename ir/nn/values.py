@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,6 +131,22 @@ class Check(Op):
     def evaluate(self, condition: Array) -> list[Array]:
         if not condition.all():
             raise InputError(self.message)
+        return []
+
+
+@dataclass(frozen=True)
+class Print(Op):
+    """Shows its operand after the text, for debugging. `debug_stripper` removes it."""
+
+    name = "nn.print"
+    pure = False
+    text: str
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        return []
+
+    def evaluate(self, x: Array) -> list[Array]:
+        print(self.text, x, file=sys.stderr)
         return []
 
 

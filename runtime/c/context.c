@@ -38,6 +38,7 @@ int32_t TENON_NAME(thread_count)(const tenon_context *context) { return context 
 tenon_status TENON_NAME(memory_stats)(const tenon_context *context, tenon_memory_info *info) {
     if (!context || !info || info->struct_size < sizeof info->struct_size) return TENON_ERROR_ARGUMENT;
     const tn_memory *memory = tn_working_memory(context);
+    const tn_counts counts = memory->counts;
     tenon_memory_info known = {
         .struct_size = info->struct_size,
         .arena_bytes = (uint64_t)memory->arena.bytes,
@@ -45,6 +46,13 @@ tenon_status TENON_NAME(memory_stats)(const tenon_context *context, tenon_memory
         .bytes_in_use = (uint64_t)memory->held,
         .peak_bytes = (uint64_t)memory->peak,
         .system_allocations = (uint64_t)memory->allocations,
+        .get_requests = (uint64_t)counts.gets,
+        .put_count = (uint64_t)counts.puts,
+        .evicted_count = (uint64_t)counts.evictions,
+        .unsatisfied_count = (uint64_t)counts.misses,
+        .pool_cap = (uint64_t)memory->cap,
+        .eviction_rate = (double)counts.evictions / (double)tn_max(counts.puts, 1),
+        .unsatisfied_rate = (double)counts.misses / (double)tn_max(counts.gets, 1),
     };
     __builtin_memcpy(info, &known, info->struct_size < sizeof known ? (size_t)info->struct_size : sizeof known);
     return TENON_OK;
@@ -95,6 +103,9 @@ static tenon_context *allocate_context(const tenon_options *options) {
     tenon_context *context = __builtin_memset(start, 0, own);
     context->dims = (int64_t *)(start + TN_CONTEXT_BYTES);
     context->buffers = (void **)(context->dims + tn_model.dim_count);
+    context->listener = options->listener, context->listener_data = options->listener_data;
+    context->memory.context = context, context->memory.cap = TN_FIRST_CAP;
+    context->memory.budget = TN_GPU ? NULL : options->budget;
     context->memory.is_callers = options->arena != NULL;
     if (options->arena) {
         size_t rest = (given - skipped - own) / TN_ALIGNMENT * TN_ALIGNMENT;

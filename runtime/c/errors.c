@@ -1,4 +1,4 @@
-/* Error messages, put together without stdio. */
+/* Messages, put together without stdio. */
 #include "internal.h"
 
 #include <stdarg.h>
@@ -33,10 +33,7 @@ static void put_shape(text *out, int32_t rank, const int64_t *sizes, const char 
     put_string(out, "]");
 }
 
-tenon_status tn_fail(tenon_context *context, tenon_status status, const char *format, ...) {
-    text out = {context->error, context->error + sizeof context->error - 1};
-    va_list arguments;
-    va_start(arguments, format);
+static void put_formatted(text out, const char *format, va_list arguments) {
     for (; *format && out.next < out.end; format++) {
         if (*format != '%') {
             *out.next++ = *format;
@@ -54,9 +51,25 @@ tenon_status tn_fail(tenon_context *context, tenon_status status, const char *fo
             put_shape(&out, info->rank, NULL, info->dim_names);
         }
     }
-    va_end(arguments);
     *out.next = 0;
+}
+
+tenon_status tn_fail(tenon_context *context, tenon_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    put_formatted((text){context->error, context->error + sizeof context->error - 1}, format, arguments);
+    va_end(arguments);
     return status;
+}
+
+void tn_say(const tenon_context *context, const char *format, ...) {
+    if (!context->listener) return;
+    char line[200];
+    va_list arguments;
+    va_start(arguments, format);
+    put_formatted((text){line, line + sizeof line - 1}, format, arguments);
+    va_end(arguments);
+    context->listener(context->listener_data, line, NULL);
 }
 
 const char *TENON_NAME(last_error)(const tenon_context *context) { return context ? context->error : ""; }

@@ -30,6 +30,12 @@
 #define tn_heap_give TENON_NAME(tn_heap_give)
 #define tn_embedded_weights TENON_NAME(tn_embedded_weights)
 #define tn_fail TENON_NAME(tn_fail)
+#define tn_say TENON_NAME(tn_say)
+#define tn_region_drop TENON_NAME(tn_region_drop)
+#define tn_take TENON_NAME(tn_take)
+#define tn_give TENON_NAME(tn_give)
+#define tn_pool_evict TENON_NAME(tn_pool_evict)
+#define tn_most_scratch TENON_NAME(tn_most_scratch)
 #define tn_record TENON_NAME(tn_record)
 
 #define TN_ALIGNMENT 64
@@ -63,7 +69,6 @@ const char *tn_cpu_missing(const char *const *features, int32_t index);
 extern const uintptr_t tn_kernel_float_mode;
 uintptr_t tn_swap_float_mode(uintptr_t mode);
 
-/* memory.c */
 typedef struct tn_block tn_block;
 
 typedef struct {
@@ -72,26 +77,45 @@ typedef struct {
 } tn_region;
 
 typedef struct {
+    int64_t gets, puts, evictions, misses;
+} tn_counts;
+
+typedef struct {
+    tenon_context *context;
+    tenon_budget *budget;
     int64_t held, limit;
     int64_t peak, allocations;
     bool is_callers; /* Everything comes from `heap`, and nothing from the system. */
+    bool is_on_gpu;
     tn_heap heap;
-    tenon_context *of_gpu; /* If set, everything comes from that context's GPU. */
     tn_region arena, scratch;
     tn_block *live;
     tn_block *spare[TN_BUCKETS]; /* Put back during this run, by the bucket that they were taken for. */
     tn_block *idle[TN_BUCKETS];  /* Not yet used in this run, by the bucket of their capacity. */
     bool has_spare;
+    int64_t unused, cap;  /* How many blocks those two lists hold, and may keep. */
+    int64_t run_start;    /* The count of puts then. That count is the pool's clock. */
+    tn_counts counts;
+    tn_counts recent;     /* Only the evictions that the cap forced, and the misses after one. */
 } tn_memory;
 
+#define TN_FIRST_CAP 100
+
+/* memory.c: all that a context holds, counted against its limits. */
+void *tn_take(tn_memory *memory, int64_t bytes);
+void tn_give(tn_memory *memory, void *start, int64_t bytes);
 bool tn_region_reserve(tn_memory *memory, tn_region *region, int64_t bytes); /* Growing loses the contents. */
+void tn_region_drop(tn_memory *memory, tn_region *region);
+void tn_memory_release(tn_memory *memory);
+
+/* pool.c */
+bool tn_pool_evict(tn_memory *memory); /* Gives up the block that has been unused for longest, if there is one. */
 void *tn_pool_take(tn_memory *memory, int64_t bytes);
 void tn_pool_put(tn_memory *memory, void *buffer);
 void *tn_pool_grow(tn_memory *memory, void *buffer, int64_t used, int64_t bytes);
 /* Puts back every live buffer that none of these tensors points into. */
 void tn_pool_sweep(tn_memory *memory, const tenon_tensor *keep, int32_t count);
 void tn_pool_start_run(tn_memory *memory);
-void tn_memory_release(tn_memory *memory);
 
 typedef enum { TN_NO_FAULT, TN_OVERFLOW, TN_DIVISION_BY_ZERO } tn_fault;
 
@@ -112,8 +136,13 @@ struct tenon_context {
     size_t log_capacity;
     tn_memory memory;      /* The host's. */
     struct tn_device *device;
+    void (*listener)(void *data, const char *text, const tenon_tensor *value);
+    void *listener_data;
     char error[1024];
 };
+
+/* launches.c: what the launches need, as far as their sizes are known. */
+int64_t tn_most_scratch(tenon_context *c);
 
 /* steps.c: adds a launch to the log. */
 void tn_record(tenon_context *c, uint32_t position, int64_t start, int64_t end);
@@ -121,6 +150,7 @@ void tn_record(tenon_context *c, uint32_t position, int64_t start, int64_t end);
 /* errors.c. Sets the context's message and returns `status`. The format takes %s, %d (int32_t), %l (int64_t),
  * %T (the shape of a tenon_tensor) and %I (the shape of a tenon_tensor_info). */
 tenon_status tn_fail(tenon_context *context, tenon_status status, const char *format, ...);
+void tn_say(const tenon_context *context, const char *format, ...); /* The same, to the listener. */
 
 #if TN_GPU
 #include "gpu.h"

@@ -26,6 +26,11 @@ tenon_status tn_load_flag(UNUSED tenon_context *c, const void *buffer, int64_t *
     return TENON_OK;
 }
 
+tenon_status tn_print(tenon_context *c, const char *text, tenon_tensor *value) {
+    if (c->listener) c->listener(c->listener_data, text, value);
+    return TENON_OK;
+}
+
 void *tn_counter(UNUSED tenon_context *c, int64_t *slot) { return slot; }
 
 typedef struct {
@@ -59,6 +64,15 @@ static int32_t count_parts(const tenon_context *c, const tn_call *call) {
 
 static int64_t scratch_stride(tenon_context *c, const tn_call *call) {
     return tn_add(c, c->dims[call->scratch_bytes], TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+}
+
+int64_t tn_most_scratch(tenon_context *c) {
+    int64_t most = 0;
+    for (uint32_t i = 0; i < tn_model.call_count; i++) {
+        const tn_call *call = &tn_model.calls[i];
+        if (c->dims[call->result_bytes]) most = tn_max(most, tn_mul(c, scratch_stride(c, call), count_parts(c, call)));
+    }
+    return most;
 }
 
 static tenon_status launch_one(tenon_context *c, const tn_call *call) {

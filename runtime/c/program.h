@@ -25,6 +25,7 @@
 #define tn_store TENON_NAME(tn_store)
 #define tn_load TENON_NAME(tn_load)
 #define tn_load_flag TENON_NAME(tn_load_flag)
+#define tn_print TENON_NAME(tn_print)
 #define tn_counter TENON_NAME(tn_counter)
 
 /* A GPU's model is built with the files of runtime/cuda beside these. Its buffers are then the GPU's addresses. */
@@ -119,6 +120,7 @@ typedef struct {
     const tn_kernel *kernels; /* kernel_count of them for each level. */
     int32_t gpu_capability;
     const tn_gpu_kernel *gpu_kernels;
+    uint32_t call_count;
     const tn_call *calls;
     const tn_slot *arguments;
     const char *const *origins;
@@ -167,6 +169,7 @@ void tn_copy(tenon_context *c, void *to, const void *from, int64_t bytes);
 void tn_store(tenon_context *c, void *buffer, int64_t position, int64_t value);
 tenon_status tn_load(tenon_context *c, const void *buffer, int64_t position, int64_t *value);
 tenon_status tn_load_flag(tenon_context *c, const void *buffer, int64_t *value);
+tenon_status tn_print(tenon_context *c, const char *text, tenon_tensor *value); /* Its capacity is its size. */
 void *tn_counter(tenon_context *c, int64_t *slot); /* A buffer with the slot's present value. */
 
 /* The context's next key for random ops. Keys are distinct, and kernels hash them. */

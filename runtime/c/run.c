@@ -190,7 +190,10 @@ static void forget_borrowed(tenon_tensor *outputs) {
 static tenon_status execute(tenon_context *c, const tenon_tensor *inputs, tenon_tensor *outputs) {
     TRY(prepare(c, inputs, outputs));
     for (int32_t i = 0; i < tn_model.input_count; i++) TRY(bind_input(c, &tn_model.inputs[i], &inputs[i]));
+    tn_counts *counts = &tn_working_memory(c)->counts;
+    int64_t misses = counts->misses;
     if (!c->placed) TRY(place(c));
+    if (counts->misses == misses) counts->gets++, counts->puts++; /* Growing has counted itself. */
     c->outputs = outputs;
     uintptr_t mode = tn_swap_float_mode(tn_kernel_float_mode);
     tenon_status outcome = tn_model.body(c, c->dims, c->buffers);
@@ -202,6 +205,33 @@ tenon_status TENON_NAME(output_shapes)(tenon_context *c, const tenon_tensor *inp
                                        tenon_tensor *outputs, int32_t output_count) {
     TRY(check_arguments(c, inputs, input_count, outputs, output_count));
     return prepare(c, inputs, outputs);
+}
+
+/* What is kept from a run that was too large could leave no room for the next. */
+static tenon_status shrink_after(tenon_context *c, tenon_status outcome) {
+    tn_memory *memory = tn_working_memory(c);
+    if (outcome != TENON_ERROR_MEMORY || !memory->budget) return outcome;
+    tn_region_drop(memory, &memory->arena);
+    tn_region_drop(memory, &memory->scratch);
+    c->placed = false;
+    return outcome;
+}
+
+/* The system backs a page only when it is first written. */
+static void touch(tn_region region) {
+    for (int64_t at = 0; !TN_GPU && at < region.bytes; at += 4096) ((volatile char *)region.start)[at] = 0;
+}
+
+tenon_status TENON_NAME(reserve)(tenon_context *c, const tenon_tensor *inputs, int32_t input_count,
+                                 tenon_tensor *outputs, int32_t output_count) {
+    TRY(TENON_NAME(output_shapes)(c, inputs, input_count, outputs, output_count));
+    TRY(shrink_after(c, place(c)));
+    int64_t bytes = tn_most_scratch(c);
+    if (!TN_GPU && (c->fault || !tn_region_reserve(&c->memory, &c->memory.scratch, bytes))) {
+        return shrink_after(c, tn_fail(c, TENON_ERROR_MEMORY, "not enough memory for %l bytes of scratch", bytes));
+    }
+    touch(c->memory.arena), touch(c->memory.scratch);
+    return TENON_OK;
 }
 
 tenon_status TENON_NAME(run)(tenon_context *c, const tenon_tensor *inputs, int32_t input_count, tenon_tensor *outputs,
@@ -224,5 +254,5 @@ tenon_status TENON_NAME(run)(tenon_context *c, const tenon_tensor *inputs, int32
     } else {
         tn_pool_sweep(&c->memory, outputs, output_count);
     }
-    return outcome;
+    return shrink_after(c, outcome);
 }

@@ -79,6 +79,11 @@ typedef struct tenon_workers {
     void (*destroy)(struct tenon_workers *self);
 } tenon_workers;
 
+/* A limit on the bytes that some contexts hold together. Set `limit`, and the rest to zero: the contexts keep those. */
+typedef struct tenon_budget {
+    size_t limit, held, peak;
+} tenon_budget;
+
 /* Start from all zeros, which select the defaults, and set struct_size to sizeof(tenon_options). */
 typedef struct tenon_options {
     uint32_t struct_size;
@@ -95,6 +100,11 @@ typedef struct tenon_options {
     /* For a GPU's model. `driver` gives a function of CUDA's driver by name. NULL: those of libcuda.so.1. */
     void *(*driver)(const char *name);
     int64_t device; /* The GPU's number. */
+    /* Must outlive the context. A run that would exceed it fails, and gives back the context's arena and scratch. */
+    tenon_budget *budget;
+    /* Called on the thread of a run: with a value for a print op, and with NULL to say why memory has grown. */
+    void (*listener)(void *listener_data, const char *text, const tenon_tensor *value);
+    void *listener_data;
 } tenon_options;
 
 /* What a context holds, in bytes. Start from all zeros, and set struct_size to sizeof(tenon_memory_info). */
@@ -105,6 +115,13 @@ typedef struct tenon_memory_info {
     uint64_t bytes_in_use;       /* The arena, the scratch and the pool, with its spare blocks. */
     uint64_t peak_bytes;         /* The most that bytes_in_use has been. */
     uint64_t system_allocations; /* How many times those three have taken memory from the system. */
+    uint64_t get_requests;       /* For the arena, once a run; for scratch, when it grows; and for each pooled buffer. */
+    uint64_t put_count;          /* How many of those were put back. */
+    uint64_t evicted_count;      /* How many blocks were given up. */
+    uint64_t unsatisfied_count;  /* How many requests found no block that was held already. */
+    uint64_t pool_cap;           /* How many spare blocks the pool keeps, apart from those of the last run. */
+    double eviction_rate;        /* evicted_count over put_count. */
+    double unsatisfied_rate;     /* unsatisfied_count over get_requests. */
 } tenon_memory_info;
 
 typedef struct tenon_context tenon_context;
@@ -164,6 +181,10 @@ TENON_API tenon_status TENON_NAME(output_shapes)(tenon_context *context, const t
  * input of that run. After a failure the outputs hold nothing of use, and the context still works. */
 TENON_API tenon_status TENON_NAME(run)(tenon_context *context, const tenon_tensor *inputs, int32_t input_count,
                                        tenon_tensor *outputs, int32_t output_count);
+
+/* As output_shapes, and it also takes the arena and scratch that a run on inputs of these shapes needs. */
+TENON_API tenon_status TENON_NAME(reserve)(tenon_context *context, const tenon_tensor *inputs, int32_t input_count,
+                                           tenon_tensor *outputs, int32_t output_count);
 
 /* Why the context's latest call failed, in UTF-8; empty if it succeeded. */
 TENON_API const char *TENON_NAME(last_error)(const tenon_context *context);

@@ -25,7 +25,8 @@ tenon_status tn_device_open(tenon_context *c, const tenon_options *options) {
     size_t ports = (size_t)tn_model.input_count + (size_t)tn_model.output_count;
     tn_device *d = c->device = calloc(1, sizeof *d + ports * sizeof *d->stagings);
     if (!d) return tn_fail(c, TENON_ERROR_MEMORY, "not enough memory");
-    d->memory.of_gpu = c;
+    d->memory.context = c, d->memory.budget = options->budget;
+    d->memory.is_on_gpu = true, d->memory.cap = TN_FIRST_CAP;
     d->memory.limit = PTRDIFF_MAX / 2;
     TRY(tn_gpu_acquire(c, options, &d->gpu));
     c->weights = (const char *)(uintptr_t)d->gpu->weights;
@@ -41,7 +42,7 @@ void tn_device_close(tenon_context *c) {
         const tn_driver *driver = &d->gpu->driver;
         tn_queue_release(c);
         for (int32_t i = 0; i < tn_model.input_count + tn_model.output_count; i++) {
-            TENON_NAME(device_free)(c, d->stagings[i].region.start);
+            tn_region_drop(&d->memory, &d->stagings[i].region);
         }
         tn_memory_release(&d->memory);
         TENON_NAME(device_free)(c, (void *)(uintptr_t)d->fault);

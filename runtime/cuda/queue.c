@@ -159,6 +159,19 @@ tenon_status tn_load(tenon_context *c, const void *buffer, int64_t position, int
 
 tenon_status tn_load_flag(tenon_context *c, const void *buffer, int64_t *value) { return load(c, buffer, 1, value); }
 
+tenon_status tn_print(tenon_context *c, const char *text, tenon_tensor *value) {
+    if (!c->listener) return TENON_OK;
+    const void *on_gpu = value->data;
+    if (!(value->data = malloc(value->capacity + 1))) return tn_fail(c, TENON_ERROR_MEMORY, "not enough memory to print");
+    tenon_status outcome = tn_queue_finish(c);
+    if (!outcome) outcome = TENON_NAME(device_copy)(c, value->data, on_gpu, value->capacity, true);
+    if (!outcome) c->listener(c->listener_data, text, value);
+    free(value->data);
+    return outcome;
+}
+
+int64_t tn_most_scratch(UNUSED tenon_context *c) { return 0; }
+
 void *tn_counter(tenon_context *c, int64_t *slot) {
     int64_t *mirror = (int64_t *)(uintptr_t)c->device->fault + 1 + (slot - c->dims);
     tn_store(c, mirror, 0, *slot);

@@ -7,7 +7,7 @@ from typing import Any
 import tenon
 from tenon.cli import arrays
 from tenon.cli.display import Display
-from tenon.tools.sources import is_compiled
+from tenon.sources import is_compiled
 
 _PRECISION_OPTIONS = (
     *("precision", "calibration", "calibration_method", "keep_fp32", "op_list"),

@@ -116,6 +116,8 @@ def lower_precision(
         for x in layers
     )
     stage.finish(f"{narrow(graph, scheme, keep)['layers']} of {len(layers)} layers")
+    if verdict is None and isinstance(scheme, MixedPrecision):  # A verdict holds only for what the guard has run.
+        scheme.narrow_training(graph)
     if has_tensor_cores and isinstance(scheme, MixedPrecision):
         scheme.allow_rounding(graph)
     if verdict is None:

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tenon import compiler
+from tenon import compiler, sources
 from tenon.backends import codegen, targets
 from tenon.errors import ModelError
 from tenon.ir import exec
@@ -15,7 +15,6 @@ from tenon.ir.parser import parse_graph
 from tenon.ir.verifier import verify
 from tenon.passes import pipeline
 from tenon.passes.manager import Options, Pass, run_passes
-from tenon.tools import sources
 
 
 def opt(

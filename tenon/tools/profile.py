@@ -12,11 +12,11 @@ import tenon
 from tenon.errors import InputError
 from tenon.progress import Progress
 from tenon.runtime.manifest import LaunchInfo
+from tenon.sources import is_compiled
 from tenon.tools import profile_trace
 from tenon.tools.inputs import Arrays, complete, given_arrays
 from tenon.tools.profile_ablation import Variant, ablate_optimizers
 from tenon.tools.profile_runs import Costs, Recorder, Run, rounds
-from tenon.tools.sources import is_compiled
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ class Recorder(tenon.Session):
 
     def record(self, feeds: Arrays) -> Run:
         while True:
-            seconds = self._contexts[0].time_launches(feeds, self._log)
+            seconds = self._contexts.all[0].time_launches(feeds, self._log)
             needed = int(self._log[0])
             if needed <= self._log.size:
                 return Run(seconds, self._log[1:needed].copy())

@@ -7,7 +7,7 @@ import pytest
 
 import reference_models
 import tenon
-from support.graphs import assert_same, check, random_feeds, runnable, trace, weights
+from support.graphs import assert_same, check, holdings, random_feeds, runnable, trace, weights
 from tenon.backends import cpu
 from tenon.ir import dims, exec, nn
 from tenon.ir.interpreter import interpret
@@ -146,15 +146,15 @@ def test_pooled_buffers_of_one_size_share_blocks():
     with tenon.Session(tenon.compile(graph)) as session:
         feeds = random_feeds(graph, n=40) | {"x1": np.array([5])}
         assert_same(session.run(feeds), interpret(graph, feeds))
-        warm = session.memory_stats()
+        warm = holdings(session)
         session.run(feeds)
-        assert session.memory_stats() == warm
+        assert holdings(session) == warm
         assert warm["system_allocations"] <= 4
 
         def stats_after(lengths):
             for rows in lengths:
                 session.run(random_feeds(graph, n=8 * rows) | {"x1": np.array([rows])})
-            return session.memory_stats()
+            return holdings(session)
 
         grown = stats_after([100, 300, 500, 700, 1024])
         assert grown["bytes_in_use"] - grown["scratch_bytes"] < 3.1 * 1024 * 8 * 4

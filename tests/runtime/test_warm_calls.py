@@ -7,7 +7,7 @@ import pytest
 import toy_compiler
 
 import tenon
-from support.graphs import trace
+from support.graphs import holdings, trace
 
 
 def count_bytecodes(function, *arguments):
@@ -40,9 +40,9 @@ def feeds_of(ports, size):
 def test_a_warm_call_is_short_and_allocates_nothing():
     session, feeds = session_of(1), feeds_of(1, 4)
     session.run(feeds)
-    warm = session.memory_stats()
+    warm = holdings(session)
     assert 0 < count_bytecodes(session.run, feeds) < 260
-    assert session.memory_stats() == warm
+    assert holdings(session) == warm
     assert warm["peak_bytes"] == warm["bytes_in_use"] == warm["arena_bytes"] + warm["scratch_bytes"]
     session.close()
     assert not any(session.memory_stats().values())
@@ -51,10 +51,10 @@ def test_a_warm_call_is_short_and_allocates_nothing():
 def test_many_changing_shapes_cost_little_each():
     session = session_of(60)
     session.run(feeds_of(60, 9))
-    warm = session.memory_stats()
+    warm = holdings(session)
     assert count_bytecodes(session.run, feeds_of(60, 5)) < 60 * 190
     for size in (0, 7, 2):
         assert [y.tolist() for y in session.run(feeds_of(60, size)).values()] == [[n * n + n] * size for n in range(60)]
-    assert session.memory_stats() == warm
+    assert holdings(session) == warm
     with pytest.raises(tenon.InputError, match="'x59' has rank 20"):
         session.run(feeds_of(60, 2) | {"x59": np.zeros([1] * 20, np.float32)})

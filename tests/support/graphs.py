@@ -85,3 +85,8 @@ def check(function, *inputs, target="native", sizes=({},), optimizers=None):
             with tenon.Session(module, threads=threads) as session:
                 assert_same(session.run(feeds), expected)
     return module
+
+
+def holdings(session):
+    """The memory statistics that a warm call leaves as they are."""
+    return {name: value for name, value in session.memory_stats().items() if "bytes" in name or "alloc" in name}

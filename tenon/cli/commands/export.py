@@ -7,7 +7,7 @@ import tenon
 from tenon.cli import files, models, options, report
 from tenon.cli.display import Display
 from tenon.cli.text import size
-from tenon.tools.sources import is_compiled
+from tenon.sources import is_compiled
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import tenon
 from tenon.cli import arrays, files, models, options, report, text
 from tenon.cli.display import Display
-from tenon.tools.sources import is_compiled
+from tenon.sources import is_compiled
 
 if TYPE_CHECKING:
     from tenon.tools.profile import KernelProfile, Profile

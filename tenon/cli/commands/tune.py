@@ -8,7 +8,7 @@ from pathlib import Path
 import tenon
 from tenon.cli import arrays, files, models, options, report, tuning_table
 from tenon.errors import ModelError
-from tenon.tools.sources import is_compiled
+from tenon.sources import is_compiled
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

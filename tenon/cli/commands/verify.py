@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tenon
+from tenon import sources
 from tenon.cli import arrays, models, options, report
 from tenon.cli.display import Display
 from tenon.errors import TenonError
 from tenon.runtime.manifest import PrecisionReport
-from tenon.tools import sources
 
 if TYPE_CHECKING:
     from tenon.tools.verify import Verification

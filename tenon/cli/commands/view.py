@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 import tenon
+from tenon import sources
 from tenon.cli import arrays, files, models, options, report
 from tenon.cli.display import Display
-from tenon.tools import sources
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from tenon import compiler
+from tenon import compiler, sources
 from tenon.backends import targets
 from tenon.errors import InputError, ModelError
 from tenon.ir.core import Graph
@@ -14,7 +14,6 @@ from tenon.progress import Progress, Tracker
 from tenon.runtime.manifest import TensorInfo
 from tenon.runtime.module import Module, load
 from tenon.runtime.session import Session
-from tenon.tools import sources
 from tenon.tools.graph_inputs import describe_inputs, likely_values
 from tenon.tools.inputs import Arrays, complete, given_arrays
 from tenon.tools.verify.directions import compare_directions

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tenon import compiler
+from tenon import compiler, sources
 from tenon.backends import targets
 from tenon.backends.host_source import dim_label
 from tenon.errors import InputError, ModelError, TargetError
@@ -19,7 +19,6 @@ from tenon.progress import Progress, Tracker
 from tenon.runtime.files import replacing
 from tenon.runtime.module import Module, load
 from tenon.runtime.session import Session
-from tenon.tools import sources
 from tenon.tools.graph_inputs import describe_inputs, likely_values
 from tenon.tools.inputs import Arrays, Likely, complete, given_arrays, likely_sizes
 from tenon.tools.profile import profile

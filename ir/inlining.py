@@ -1,6 +1,6 @@
 """Copies a region into the block that is being built."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tenon.ir import nn
 from tenon.ir.builder import current
@@ -8,12 +8,16 @@ from tenon.ir.core import Block, Value
 from tenon.ir.dims import Dim, Expr
 
 
-def inline(region: Block, args: Sequence[Value] = ()) -> list[Value]:
-    """Gives the copy's results. Its symbols are new, since a region may be copied twice into one scope."""
+def inline(region: Block, args: Sequence[Value] = (), sizes: Mapping[Expr, Dim] | None = None) -> list[Value]:
+    """Gives the copy's results. Its symbols are new, since a region may be copied twice into one scope.
+
+    `sizes` replaces symbols that are bound outside it.
+    """
     copy = Block([], region.nodes, region.results).copy(dict(zip(region.args, args, strict=True)))
     bound = dict.fromkeys(symbol for node in copy.walk() for symbol in node.op.binds)
-    if bound:
-        copy.substitute({s: current().symbol(s.symbol.name, s.symbol.low, s.symbol.high) for s in bound})
+    renamed = {s: current().symbol(s.symbol.name, s.symbol.low, s.symbol.high) for s in bound}
+    if changes := {**(sizes or {}), **renamed}:
+        copy.substitute(changes)
     current().block.nodes += copy.nodes
     return copy.results
 

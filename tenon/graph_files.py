@@ -1,0 +1,36 @@
+"""Saves a graph with its weights, as versioned IR text, and loads it."""
+
+from __future__ import annotations
+
+import os
+
+from tenon import sources
+from tenon.errors import ArtifactError, ModelError
+from tenon.ir.core import Graph
+from tenon.ir.parser import parse_graph
+from tenon.ir.printer import print_graph
+from tenon.runtime.files import replacing
+
+
+def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
+    """Writes the file completely or not at all. Whatever takes a model takes its path."""
+    if not isinstance(graph, Graph):
+        raise ModelError(f"only a tenon.Graph can be saved, not {type(graph).__name__}: trace or import it first")
+    with replacing(path, ArtifactError) as file:
+        file.write(print_graph(graph).encode())
+
+
+def load_graph(path: str | os.PathLike[str]) -> Graph:
+    if (graph := read_if_graph(path)) is None:
+        problem = "is not a saved graph" if os.path.exists(path) else "does not exist"
+        raise ModelError(f"{os.fspath(path)} {problem}")
+    return graph
+
+
+def read_if_graph(model: object) -> Graph | None:
+    if not isinstance(model, str | os.PathLike) or (text := sources.ir_text(model)) is None:
+        return None
+    try:
+        return parse_graph(text)
+    except ModelError as error:
+        raise ModelError(f"{os.fspath(model)[:200]}: {error}") from None
