@@ -27,16 +27,15 @@ module = tenon.load(compiled)
 tokenizer = Tokenizer.from_file(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json"))
 end_of_turn = tokenizer.token_to_id("<|im_end|>")
 
-# The keys and values of every token so far. They go in as past0, past1, ... and come back one step longer.
-empty = {x.name: np.zeros([d if isinstance(d, int) else 0 for d in x.shape], x.dtype) for x in module.inputs[2:]}
-cache = dict(empty)
+# The session keeps the keys and values of every token so far: present0, present1, ... are the next past0, past1, ...
+session = tenon.Session(module, state={x.name: x.name.replace("past", "present") for x in module.inputs[2:]})
+seen: list[int] = []
 
 
 def reply(prompt: list[int]) -> Iterator[int]:
     for _ in range(LONGEST_REPLY):
-        mask = np.ones((1, cache["past0"].shape[2] + len(prompt)), np.int64)
-        logits, *present = module.run({"ids": np.array([prompt]), "mask": mask, **cache}).values()
-        cache.update(zip(cache, present))
+        seen.extend(prompt)
+        logits = session.run({"ids": np.array([prompt]), "mask": np.ones((1, len(seen)), np.int64)})["logits"]
         prompt = [int(logits[0, -1].argmax())]
         if prompt[0] == end_of_turn:
             return
@@ -45,10 +44,11 @@ def reply(prompt: list[int]) -> Iterator[int]:
 
 print("Type a message, or Ctrl-D to leave.", file=sys.stderr)
 for line in filter(str.strip, sys.stdin):
-    if cache["past0"].shape[2] > CONTEXT - 2 * LONGEST_REPLY:
+    if len(seen) > CONTEXT - 2 * LONGEST_REPLY:
         print("(The context is full, so this is a new conversation.)", file=sys.stderr)
-        cache = dict(empty)
-    before = "" if cache["past0"].size else "<|im_start|>system\nYou are a helpful assistant."
+        session.reset_state()
+        seen.clear()
+    before = "" if seen else "<|im_start|>system\nYou are a helpful assistant."
     turn = f"{before}<|im_end|>\n<|im_start|>user\n{line.strip()}<|im_end|>\n<|im_start|>assistant\n"
     tokens, shown, began = [], 0, time.perf_counter()
     for token in reply(tokenizer.encode(turn).ids):

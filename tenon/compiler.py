@@ -67,7 +67,7 @@ def import_model(
     if pytorch.is_module(model):
         model = pytorch.export(model, example_inputs, shapes or {})
     elif isinstance(model, Traceable):
-        args = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
+        args = example_inputs if isinstance(example_inputs, list | tuple) else (example_inputs,)
         model = model.trace() if example_inputs is None else model.trace(*args)
     elif example_inputs is not None:
         raise ModelError(f"example_inputs are for a tenon.function or a PyTorch module, not {type(model).__name__}")

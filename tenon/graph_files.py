@@ -22,8 +22,7 @@ def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 def load_graph(path: str | os.PathLike[str]) -> Graph:
     if (graph := read_if_graph(path)) is None:
-        problem = "is not a saved graph" if os.path.exists(path) else "does not exist"
-        raise ModelError(f"{os.fspath(path)} {problem}")
+        raise ModelError(f"{path} {'is not a saved graph' if os.path.exists(str(path)) else 'does not exist'}")
     return graph
 
 

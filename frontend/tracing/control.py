@@ -22,20 +22,32 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
     """
     if not trace.is_compiling() or not isinstance(pred, Tensor):
         return (true_fn if pred else false_fn)(*operands)
-    first: list[tuple[list[Any], trees.Structure]] = []
+    flag, name = _flag(pred), current_trace().node_name("cond")
+    seen: list[tuple[list[Any], trees.Structure]] = []
+    dtypes: dict[int, DType] = {}
 
     def branch(function: Callable[..., Any]) -> list[Value]:
         with source():
             result = function(*operands)
-        first.append(trees.flatten(result))
-        leaves = _like(first[0][1], result, "the branches of cond differ")
-        if [x is None for x in leaves] != [x is None for x in first[0][0]]:
+        seen.append(trees.flatten(result))
+        leaves = _like(seen[0][1], result, "the branches of cond differ")
+        if [x is None for x in leaves] != [x is None for x in seen[0][0]]:
             raise ModelError("the branches of cond differ: only one of them gives None")
-        return [_state(leaf) for leaf in leaves if leaf is not None]
+        dtypes.update({n: x.dtype for n, x in enumerate(leaves) if hasattr(x, "dtype") and not is_weak(x)})
+        return [_state(leaf, dtypes.get(n)) for n, leaf in enumerate(leaves) if leaf is not None]
 
-    with source(current_trace().node_name("cond")):
-        results = map(Tensor, nn.cond(_flag(pred), lambda: branch(true_fn), lambda: branch(false_fn)))
-    return trees.unflatten(first[0][1], [None if leaf is None else next(results) for leaf in first[0][0]])
+    def build() -> list[Value]:
+        with source(name):
+            return nn.cond(flag, lambda: branch(true_fn), lambda: branch(false_fn))
+
+    try:
+        values = build()
+    except ModelError:
+        if len(seen) < 2 or not any(map(is_weak, seen[0][0])):
+            raise
+        values = build()  # The first branch's Python numbers now take the dtypes of the second's arrays.
+    results = map(Tensor, values)
+    return trees.unflatten(seen[0][1], [None if leaf is None else next(results) for leaf in seen[0][0]])
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], state: Any) -> Any:

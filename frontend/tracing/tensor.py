@@ -18,6 +18,7 @@ from tenon.ir.dims import Dim
 from tenon.ir.types import I64, Array, DType, format_shape
 
 _CONTROL = "Use `tenon.cond` for an `if`, `tenon.while_loop` for a loop, or `tenon.numpy.where` for each element."
+_NUMBERS = "Use tenon.numpy on it, or `tenon.debug.print` to see it."
 _ALIASES = {"abs": "absolute", "amax": "max", "amin": "min", "rint": "round", "invert": "bitwise_not"}
 
 
@@ -87,13 +88,19 @@ class Tensor:
         return bool(self._concrete("decide a Python `if` or `while`", _CONTROL))
 
     def __index__(self) -> int:
-        return operator.index(self._concrete("be a Python int", _CONTROL))
+        return operator.index(self._concrete("be a Python int", f"tenon.numpy takes it as a size. {_CONTROL}"))
 
     def __int__(self) -> int:
         return int(self._concrete("be a Python int", _CONTROL))
 
     def __float__(self) -> float:
-        return float(self._concrete("be a Python float", "Use tenon.numpy on it, or `tenon.debug.print` to see it."))
+        return float(self._concrete("be a Python float", _NUMBERS))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def item(self) -> Any:
+        return self._concrete("be a Python number", _NUMBERS).item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise ModelError(f"{self} is traced, so it cannot be a NumPy array: use the functions of tenon.numpy on it")

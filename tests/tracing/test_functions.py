@@ -81,6 +81,11 @@ def test_branches_and_loops_eagerly_and_compiled():
         assert [function(np.int64(n)).tolist() for n in (6, 1)] == [[3, 10, 5, 16, 8, 4, 2, 1], []]
 
 
+def test_a_python_number_takes_the_dtype_of_the_other_branch():
+    both = tenon.function(lambda x: tenon.cond(x[0] > 0, lambda: (1, x[1]), lambda: (x[2], 0)))
+    assert [both(x) for x in (X, X + 3)] == [(2, 0), (1, 4)] and {y.dtype for y in both(X)} == {X.dtype}
+
+
 def leak(x):
     seen = []
     tenon.cond(x[0] > 0, lambda: seen.append(x + 1) or x, lambda: x)
@@ -93,6 +98,7 @@ def leak(x):
         (lambda x: x if x.sum() > 0 else -x, r"Python `if`.*tenon\.cond.*tenon\.while_loop"),
         (lambda x: x if x.shape[0] == 1 else -x, r"tenon\.cond"),
         (lambda x: [x[i] for i in range(x.shape[0])], "cannot be a Python int"),
+        (lambda x: f"{x.sum():.2f}", r"tenon\.debug\.print"),
         (lambda x: np.asarray(x), "cannot be a NumPy array"),
         (lambda x: x.__setitem__(0, 1), "in place"),
         (lambda x: tenon.cond(x > 0, lambda: x, lambda: x), "must be one bool"),
