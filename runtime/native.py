@@ -59,7 +59,7 @@ class Options(ctypes.Structure):
 
 
 class Budget(ctypes.Structure):
-    _fields_ = (("limit", c_size_t), ("held", c_size_t), ("peak", c_size_t))
+    _fields_ = tuple((name, c_size_t) for name in ("limit", "held", "peak", "arena", "scratch"))
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 import logging
 import math
-import mmap
-import operator
 import secrets
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,8 +14,9 @@ from tenon.errors import ArtifactError, InputError, OutOfMemoryError
 from tenon.runtime import devices, dlpack
 from tenon.runtime.context import Context
 from tenon.runtime.contexts import Contexts
-from tenon.runtime.manifest import DTYPE_CODES, TensorInfo
+from tenon.runtime.manifest import DTYPE_CODES
 from tenon.runtime.native import Budget, Settings
+from tenon.runtime.session_options import fixed_block, integer, largest_shapes
 from tenon.runtime.state import State
 
 if TYPE_CHECKING:
@@ -48,15 +47,15 @@ class Session:
     ) -> None:
         if not hasattr(module, "_library"):
             raise InputError(f"a Session needs a module from tenon.compile or tenon.load, not {type(module).__name__}")
-        if threads is not None and _integer("threads", threads) < 1:
+        if threads is not None and integer("threads", threads) < 1:
             raise InputError(f"threads must be at least 1, or None to choose automatically, not {threads}")
-        if memory_limit is not None and _integer("memory_limit", memory_limit) < 1:
+        if memory_limit is not None and integer("memory_limit", memory_limit) < 1:
             raise InputError(f"memory_limit must be a number of bytes above 0, or None, not {memory_limit}")
-        first_seed = secrets.randbits(64) if seed is None else _integer("seed", seed)
+        first_seed = secrets.randbits(64) if seed is None else integer("seed", seed)
         self._device = devices.choose(device, module.target)
         self._outputs = module._artifact.manifest.outputs
         self._state = None if state is None else State(state, module.inputs, module.outputs)
-        shapes = None if preallocate is False else _largest_shapes(preallocate, module.inputs)
+        shapes = None if preallocate is False else largest_shapes(preallocate, module.inputs)
 
         library, limit = module._library(), min(int(memory_limit or sys.maxsize), sys.maxsize)
         if not library.has_budgets and (memory_limit or shapes is not None or not allow_growth):
@@ -65,7 +64,7 @@ class Session:
             )
         self._budget = Budget(limit) if library.has_budgets else None
         count = 0 if threads is None else min(int(threads), _MAX_THREADS)
-        block = None if allow_growth or memory_limit is None or self._device.is_gpu else _block(limit)
+        block = None if allow_growth or memory_limit is None or self._device.is_gpu else fixed_block(limit)
         if block is not None and not count:  # With a block, the runtime's own choice would be 1.
             count = Context(library, Settings(self._device, 0)).threads
         settings = Settings(self._device, count, first_seed, self._budget, block)
@@ -232,33 +231,3 @@ class Session:
                 _log.info("%s", line)
             else:
                 print(line, file=sys.stderr)
-
-
-def _integer(name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise InputError(f"{name} must be an integer or None, not {value!r}") from None
-
-
-def _block(size: int) -> NDArray[np.uint8]:
-    try:
-        return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
-    except (OSError, OverflowError):
-        raise OutOfMemoryError(f"the system cannot give the {size} bytes of memory_limit at once") from None
-
-
-def _largest_shapes(given: object, inputs: Sequence[TensorInfo]) -> list[tuple[int, ...] | None]:
-    """A dynamic dim that no shape gives is taken as 1."""
-    if given is not True and (not isinstance(given, Mapping) or not set(given) <= {info.name for info in inputs}):
-        raise InputError(f"preallocate must be True, or shapes by input name: {', '.join(map(str, inputs[:20]))}")
-    shapes, sizes = given if isinstance(given, Mapping) else {}, dict[int | str, int]()
-    for info in (info for info in inputs if info.name in shapes):
-        shape = shapes[info.name]
-        if not isinstance(shape, list | tuple) or not all(0 <= _integer("a dim", dim) < 2**63 for dim in shape):
-            raise InputError(f"preallocate takes a tuple of sizes for the input {info}, not {shape!r}")
-        sizes.update(zip(info.shape, shape, strict=False))
-    return [
-        tuple(shapes.get(info.name, (dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in info.shape)))
-        for info in inputs
-    ]

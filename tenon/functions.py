@@ -81,6 +81,8 @@ class Function(Traceable):
         if trace.active() is not None:
             return self.python_function(*args, **options)
         leaves, structure = self._flatten(args, options)
+        if any(isinstance(leaf, TensorSpec) for leaf in leaves):
+            raise InputError(f"{self._name} runs on arrays: a TensorSpec is for its `trace` and `compile`")
         compiled = self._compiled(leaves, structure)
         if compiled.session is None:
             settings = {name: value for name, value in self._options.items() if name in _SESSION_OPTIONS}

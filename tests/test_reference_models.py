@@ -89,7 +89,6 @@ def test_minilm_serves_many_threads_in_flat_memory():
     with tenon.Session(module, threads=1) as session, ThreadPoolExecutor(8) as pool:
         early, warm = resident_after(5000, 0), session.memory_stats()
         late, stats = resident_after(5000, 0), session.memory_stats()
-    print(early, late, warm, stats)
     assert late - early < 8 << 20
-    assert stats["system_allocations"] - warm["system_allocations"] <= 8  # A context may meet its longest input late.
+    assert stats["system_allocations"] == warm["system_allocations"]
     assert stats["get_requests"] >= 10_000 and stats["unsatisfied_rate"] < 0.02

@@ -103,7 +103,8 @@ class Tensor:
         return self._concrete("be a Python number", _NUMBERS).item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        raise ModelError(f"{self} is traced, so it cannot be a NumPy array: use the functions of tenon.numpy on it")
+        advice = "Use the functions of tenon.numpy on it. To index an array by it, write `tenon.numpy.asarray(a)[i]`."
+        raise ModelError(f"{self} is traced, so it cannot be a NumPy array. {advice}")
 
     def __len__(self) -> int:
         if not self.ndim or not isinstance(self.shape[0], int):

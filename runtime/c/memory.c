@@ -1,15 +1,23 @@
 /* Where a context's memory comes from, its limits, and its two large regions: the arena and the scratch. */
 #include "internal.h"
 
+#define MOST_ANTICIPATED (32 << 20)
+
 /* Other threads' contexts may share the budget. */
+#define LOAD(field) __atomic_load_n(field, __ATOMIC_RELAXED)
+#define REPLACE(field, old, new) __atomic_compare_exchange_n(field, old, new, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)
+
+static void raise_to(size_t *field, size_t value) {
+    for (size_t old = LOAD(field); old < value && !REPLACE(field, &old, value);) {
+    }
+}
+
 static bool charge(tenon_budget *budget, size_t bytes) {
-    size_t held = __atomic_load_n(&budget->held, __ATOMIC_RELAXED), peak = 0;
+    size_t held = LOAD(&budget->held);
     do {
         if (bytes > budget->limit || held > budget->limit - bytes) return false;
-    } while (!__atomic_compare_exchange_n(&budget->held, &held, held + bytes, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
-    held += bytes;
-    while (peak < held && !__atomic_compare_exchange_n(&budget->peak, &peak, held, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-    }
+    } while (!REPLACE(&budget->held, &held, held + bytes));
+    raise_to(&budget->peak, held + bytes);
     return true;
 }
 
@@ -56,7 +64,17 @@ void tn_region_drop(tn_memory *memory, tn_region *region) {
     *region = (tn_region){NULL, 0};
 }
 
+/* Any context may get the next input of a size that one has seen, and should not have to grow then. */
+static int64_t anticipated(tn_memory *memory, const tn_region *region, int64_t bytes) {
+    tenon_budget *budget = memory->budget;
+    if (!budget || (region != &memory->arena && region != &memory->scratch)) return bytes;
+    size_t *most = region == &memory->arena ? &budget->arena : &budget->scratch;
+    if (bytes <= MOST_ANTICIPATED && (size_t)bytes <= budget->limit / 32) raise_to(most, (size_t)bytes);
+    return tn_max(bytes, (int64_t)LOAD(most));
+}
+
 bool tn_region_reserve(tn_memory *memory, tn_region *region, int64_t bytes) {
+    bytes = anticipated(memory, region, bytes);
     if (region->start && bytes <= region->bytes) return true;
     memory->counts.gets++, memory->counts.misses++, memory->counts.puts++;
     if (bytes > memory->limit) return false;

@@ -73,8 +73,10 @@ static void adjust_cap(tn_memory *memory) {
     if (recent.evictions * FREQUENT > recent.puts && recent.misses * FREQUENT > recent.gets) {
         int64_t old = memory->cap;
         memory->cap += tn_max(old / 10, tn_min(recent.evictions, recent.misses));
-        tn_say(memory->context, "the pool's cap grows from %l to %l blocks, since %l of %l puts led to an eviction, and "
-               "then %l of %l requests missed", old, memory->cap, recent.evictions, recent.puts, recent.misses, recent.gets);
+        tn_say(memory->context,
+               "the pool's cap grows from %l to %l blocks, since %l of %l puts led to an eviction, and "
+               "then %l of %l requests missed",
+               old, memory->cap, recent.evictions, recent.puts, recent.misses, recent.gets);
     } else if (recent.puts < WINDOW) {
         return;
     }
@@ -85,12 +87,14 @@ static void adjust_cap(tn_memory *memory) {
 void tn_pool_start_run(tn_memory *memory) {
     make_spare_blocks_idle(memory);
     adjust_cap(memory);
-    while (memory->unused > memory->cap && evict_unless_used_since(memory, memory->run_start)) memory->recent.evictions++;
+    while (memory->unused > memory->cap && evict_unless_used_since(memory, memory->run_start)) {
+        memory->recent.evictions++;
+    }
     memory->run_start = memory->counts.puts;
 }
 
-/* A block serves one bucket for a whole run, and each is the smallest that fits. Within the cap, a block is dropped only
- * for a larger one. So sizes that have run before find blocks, and sizes that keep changing do not pile them up. */
+/* A block serves one bucket for a whole run, and each is the smallest that fits. Within the cap, a block is dropped
+ * only for a larger one. So sizes that have run before find blocks, and changing sizes do not pile them up. */
 static tn_block *first_use(tn_memory *memory, int bucket, int64_t bytes) {
     for (int larger = bucket; larger < TN_BUCKETS; larger++) {
         if (memory->idle[larger]) return pop(memory, &memory->idle[larger]);

@@ -82,6 +82,7 @@ typedef struct tenon_workers {
 /* A limit on the bytes that some contexts hold together. Set `limit`, and the rest to zero: the contexts keep those. */
 typedef struct tenon_budget {
     size_t limit, held, peak;
+    size_t arena, scratch; /* The most that any of them has needed, which the others then take too, if it is small. */
 } tenon_budget;
 
 /* Start from all zeros, which select the defaults, and set struct_size to sizeof(tenon_options). */
@@ -115,7 +116,7 @@ typedef struct tenon_memory_info {
     uint64_t bytes_in_use;       /* The arena, the scratch and the pool, with its spare blocks. */
     uint64_t peak_bytes;         /* The most that bytes_in_use has been. */
     uint64_t system_allocations; /* How many times those three have taken memory from the system. */
-    uint64_t get_requests;       /* For the arena, once a run; for scratch, when it grows; and for each pooled buffer. */
+    uint64_t get_requests;       /* For the arena once a run, for scratch when it grows, and for each pooled buffer. */
     uint64_t put_count;          /* How many of those were put back. */
     uint64_t evicted_count;      /* How many blocks were given up. */
     uint64_t unsatisfied_count;  /* How many requests found no block that was held already. */

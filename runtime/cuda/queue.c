@@ -162,7 +162,8 @@ tenon_status tn_load_flag(tenon_context *c, const void *buffer, int64_t *value) 
 tenon_status tn_print(tenon_context *c, const char *text, tenon_tensor *value) {
     if (!c->listener) return TENON_OK;
     const void *on_gpu = value->data;
-    if (!(value->data = malloc(value->capacity + 1))) return tn_fail(c, TENON_ERROR_MEMORY, "not enough memory to print");
+    value->data = malloc(value->capacity + 1);
+    if (!value->data) return tn_fail(c, TENON_ERROR_MEMORY, "not enough memory to print");
     tenon_status outcome = tn_queue_finish(c);
     if (!outcome) outcome = TENON_NAME(device_copy)(c, value->data, on_gpu, value->capacity, true);
     if (!outcome) c->listener(c->listener_data, text, value);

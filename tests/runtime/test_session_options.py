@@ -132,6 +132,23 @@ def test_concurrent_calls_share_the_limit_by_waiting(wide):
         assert session.memory_stats()["peak_bytes"] <= MIB
 
 
+def test_a_size_that_one_context_has_seen_is_no_surprise_to_another(wide):
+    with Session(wide, threads=1) as session:
+        session.run(rows(900))
+        first = session._contexts.take()  # As if a call were in progress.
+        session.run(rows(1))
+        assert session.memory_stats()["arena_bytes"] == 2 * first.memory_stats()["arena_bytes"]
+
+
+def test_sessions_share_one_mapping_of_the_weights(wide, tmp_path):
+    wide.save(path := tmp_path / "wide.tenon")
+    module = tenon.load(path)
+    sessions = [Session(module) for _ in range(3)]
+    for session in sessions:
+        assert_right(session.run(rows(2)), 2)
+    assert Path("/proc/self/maps").read_text().count(str(path)) == 1
+
+
 def test_without_growth_the_first_run_sets_the_limit(wide):
     with Session(wide, threads=1, allow_growth=False) as session:
         session.run(rows(500))

@@ -99,6 +99,7 @@ def leak(x):
         (lambda x: x if x.shape[0] == 1 else -x, r"tenon\.cond"),
         (lambda x: [x[i] for i in range(x.shape[0])], "cannot be a Python int"),
         (lambda x: f"{x.sum():.2f}", r"tenon\.debug\.print"),
+        (lambda x: X[x.astype(int)], r"asarray\(a\)\[i\]"),
         (lambda x: np.asarray(x), "cannot be a NumPy array"),
         (lambda x: x.__setitem__(0, 1), "in place"),
         (lambda x: tenon.cond(x > 0, lambda: x, lambda: x), "must be one bool"),
