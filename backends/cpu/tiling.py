@@ -105,7 +105,9 @@ class Tilings:
 
     def _default_rows(self, vectors: int) -> int:
         # Rows that share one set of the first cache evict each other unless it has a way for each, and for the panel.
-        return min(self._fitting_rows(vectors), _L1_WAYS - 2 if self.rows_share_a_set else _MAX_ROWS)
+        most = _L1_WAYS - 2 if self.rows_share_a_set else _MAX_ROWS
+        # With totals in more than three quarters of the registers, LLVM spills some in an unrolled loop.
+        return min(self._fitting_rows(vectors), most, max(self.target.registers * 3 // 4 // vectors, 1))
 
     def _cycles(self, tallest: int, vectors: int) -> float:
         tiles, panels = -(-self.rows // tallest), -(-self.columns // (vectors * self.lanes))
