@@ -46,7 +46,7 @@ class Campaign:
     def __init__(self, search: Search, setting: Setting, write: Callable[[Record], None]) -> None:
         self._search, self._setting, self._write = search, setting, write
         self._lock = threading.Condition()
-        self._deadline = 0.0
+        self._deadline, self._owes_a_trial = 0.0, True
         self.failures: Counter[str] = Counter()
 
     def run(self, stations: list[Station], deadline: Callable[[], float], tick: Callable[[], None]) -> None:
@@ -80,13 +80,17 @@ class Campaign:
         finally:
             with self._lock:
                 # Whatever ends a thread's work from here on is no fault of its candidate's.
-                self._deadline, self._write = 0, lambda record: None
+                self._deadline, self._owes_a_trial, self._write = 0, False, lambda record: None
+
+    def _is_over(self) -> bool:
+        """Never before one trial, or reruns with a short budget would only ever build the same candidates."""
+        return time.monotonic() >= self._deadline and not self._owes_a_trial
 
     def _step(self, station: Station) -> bool:
         """Gives a station one batch. False when there is no more to do."""
         with self._lock:
             while True:
-                if time.monotonic() >= self._deadline:
+                if self._is_over():
                     return False
                 count = _BATCH * station.capacity
                 unopened, candidates = self._unopened(count), list[Candidate]()
@@ -145,7 +149,7 @@ class Campaign:
         programs = station.build([*recipes, *others])
         building = (time.monotonic() - began) / len(recipes)
         for recipe, program in zip(recipes, programs, strict=False):
-            if time.monotonic() >= self._deadline:
+            if self._is_over():
                 break
             began, candidate = time.monotonic(), candidates[0]
             self._try(station, candidate, recipe, program, bases[candidate.task])
@@ -219,6 +223,8 @@ class Campaign:
         task, failure = candidate.task, outcome.reason if isinstance(outcome, Failure) else ""
         with self._lock:
             task.trials += 1
+            if is_fault or not failure:
+                self._owes_a_trial = False
             if failure and is_fault:
                 self.failures[failure] += 1
             for position, size in enumerate(task.sizes):

@@ -48,18 +48,21 @@ def test_sampled_candidates_pass_nvrtc_and_the_emulator(name, target, precision,
             np.testing.assert_allclose(emulate(module, feeds)["y0"], want, atol=tolerance)
 
 
-def tune(tmp_path, env=None, target="cuda-sm80"):
+def tune(tmp_path, env=None, target="cuda-sm80", budget=20):
     (model := tmp_path / "dense.onnx").write_bytes(dense_model(64).SerializeToString())
-    options = ["--target", target, "--precision", "fp16", "--budget", "20", "--json", "-o", tmp_path / "r.jsonl"]
+    options = ["--target", target, "--precision", "fp16", "--budget", str(budget), "--json", "-o", tmp_path / "r.jsonl"]
     command = [sys.executable, "-m", "tenon", "tune", model, *options]
     return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
 @pytest.mark.system
 def test_it_goes_by_the_times_of_cuda_events(tmp_path, mock_driver):
-    done = tune(tmp_path, mock_driver)
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
+    for budget in (20, 60, 180):  # Each resumes the last. The trials that fit in a budget depend on the machine.
+        done = tune(tmp_path, mock_driver, budget=budget)
+        assert done.returncode == 0, done.stderr
+        report = json.loads(done.stdout)
+        if report["after"] != report["before"]:
+            break
     assert 32 <= report["after"][0] < report["before"][0]
     stages = []
     tenon.compile(dense_model(64), "cuda-sm80", precision="fp16", tuning=tmp_path / "r.jsonl", progress=stages.append)

@@ -1,5 +1,6 @@
 """A small model to tune, and a builder of candidates that go wrong. Builders import this module by name."""
 
+import itertools
 import os
 import subprocess
 import tempfile
@@ -24,6 +25,18 @@ def dense_model(rows="rows", seed=0):
     model = onnx.parser.parse_model(f"{header} {signature} {{ a = MatMul(x, w) y = Relu(a) }}")
     weights = np.random.default_rng(seed).standard_normal((192, 128), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    return model
+
+
+def layered_model(widths):
+    """A product between each pair of widths, so each is a kernel of its own."""
+    layers = list(enumerate(itertools.pairwise(widths)))
+    signature = f"layers (float[64, {widths[0]}] x0) => (float[64, {widths[-1]}] x{len(layers)})"
+    body = " ".join(f"a{n} = MatMul(x{n}, w{n}) x{n + 1} = Relu(a{n})" for n, _ in layers)
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {signature} {{ {body} }}')
+    for n, shape in layers:
+        weights = np.random.default_rng(n).standard_normal(shape, np.float32) / 8
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"w{n}"))
     return model
 
 

@@ -104,6 +104,11 @@ def test_a_stopped_tuner_loses_nothing_and_a_rerun_resumes(tmp_path, model, endi
     assert not [trial for trial in later if trial.parameters in [earlier.parameters for earlier in kept]]
 
 
+def test_the_shortest_budget_still_measures_a_candidate(tmp_path):
+    tenon.tune(dense_model(64), tmp_path / "r.jsonl", 0.01)
+    assert len([trial for trial in trials(tmp_path / "r.jsonl") if trial.ratio]) == 1
+
+
 def test_the_command_and_compiling_with_its_records(tmp_path, model):
     def run(*arguments):
         command = [sys.executable, "-m", "tenon", *map(str, arguments)]

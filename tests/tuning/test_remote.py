@@ -15,7 +15,7 @@ import onnx
 import pytest
 
 import tenon
-from support.tuning import LOOPBACK, dense_model, listening_addresses, trials, wait_for
+from support.tuning import LOOPBACK, dense_model, layered_model, listening_addresses, trials, wait_for
 from tenon.backends import cache
 
 pytestmark = pytest.mark.system
@@ -150,7 +150,8 @@ def cluster(tmp_path):
 
 def test_a_cluster_goes_on_when_a_worker_is_killed(tmp_path, cluster):
     address, environment, worker = cluster
-    onnx.save(dense_model(), tmp_path / "m.onnx")
+    # A kernel is with one node at a time, and a node that is given no work is never missed.
+    onnx.save(layered_model([128, 144, 160, 176, 192, 208, 224]), tmp_path / "m.onnx")
     path = tmp_path / "r.jsonl"
     command = [sys.executable, "-m", "tenon", "tune", tmp_path / "m.onnx", "-o", path, "--ray", address]
     pipes = {"env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
