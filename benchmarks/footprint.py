@@ -1,12 +1,11 @@
 """The time to load each model and the peak memory of a process that runs it, beside ONNX Runtime; batches; calls."""
 
 import argparse
-import multiprocessing
-import re
+import json
 import statistics
+import subprocess
+import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,45 +16,29 @@ import engines
 import model_inputs
 import reference_models
 import tenon
-from model_inputs import Arrays
 from tenon.cli import report, text
 
 _PROCESSES = 3
 
 
-def load_and_run(path: Path, feeds: Arrays) -> tuple[float, float, int]:
-    """In a fresh process: the seconds until the engine is ready, those of its first call, and the peak bytes."""
-    if path.suffix == ".tenon":
-        load = tenon.load  # Neither side's imports are timed.
-        start = time.perf_counter()
-        engine = engines.tenon_engine(load(path), feeds, threads=1)
-    else:
-        __import__("onnxruntime")
-        start = time.perf_counter()
-        engine = engines.onnxruntime_engine(path, feeds, threads=1)
-    ready = time.perf_counter()
-    engine.call()
-    first = time.perf_counter() - ready
-    engine.call()
-    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return ready - start, first, int(kilobytes) * 1024
+def least_cost(path: Path, feeds: Path) -> list[float]:
+    """The best of each figure that `first_call.py` prints, over a few fresh processes."""
+    command = [sys.executable, str(Path(__file__).with_name("first_call.py")), str(path), str(feeds)]
+    runs = [json.loads(subprocess.check_output(command)) for _ in range(_PROCESSES)]
+    return [min(values) for values in zip(*runs)]
 
 
 def footprints(names: list[str], folder: Path) -> None:
     rows = []
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name in names:
-            model, saved = reference_models.fetch(name), folder / f"{name}.tenon"
-            tenon.compile(model).save(saved)
-            feeds = next(iter(reference_models.MODELS[name].cases.values()))()
-            ours, theirs = (
-                [min(values) for values in zip(*pool.map(load_and_run, [path] * _PROCESSES, [feeds] * _PROCESSES))]
-                for path in (saved, model)
-            )
-            times = [f"{text.duration(a)} / {text.duration(b)}" for a, b in zip(ours[:2], theirs[:2])]
-            sizes = [(ours[2], theirs[2]), (saved.stat().st_size, model.stat().st_size)]
-            rows.append([name, *times, *(f"{text.size(int(a))} / {text.size(int(b))}" for a, b in sizes)])
-            saved.unlink()
+    for name in names:
+        model, saved, feeds = reference_models.fetch(name), folder / f"{name}.tenon", folder / f"{name}.npz"
+        tenon.compile(model).save(saved)
+        np.savez(feeds, allow_pickle=False, **next(iter(reference_models.MODELS[name].cases.values()))())
+        ours, theirs = least_cost(saved, feeds), least_cost(model, feeds)
+        times = [f"{text.duration(a)} / {text.duration(b)}" for a, b in zip(ours[:2], theirs[:2])]
+        sizes = [(ours[2], theirs[2]), (saved.stat().st_size, model.stat().st_size)]
+        rows.append([name, *times, *(f"{text.size(int(a))} / {text.size(int(b))}" for a, b in sizes)])
+        saved.unlink()
     report.line("Tenon / ONNX Runtime")
     report.table(rows, ("Model", "Load", "First call", "Peak memory", "File"))
 
