@@ -52,7 +52,9 @@ class Target:
 
     def using_dot(self) -> Target:
         features = (*self.features, self.dot)
-        return replace(self, features=features, llvm_attributes=(*self.llvm_attributes, f"+{self.dot}"))
+        # Unless told that `vpdpwssd` is fast, LLVM splits it into two instructions.
+        tuning = ("+fast-dpwssd",) if self.arch == "x86_64" else ()
+        return replace(self, features=features, llvm_attributes=(*self.llvm_attributes, f"+{self.dot}", *tuning))
 
     @property
     def platform(self) -> Platform:

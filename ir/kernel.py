@@ -138,24 +138,78 @@ class Interleaved(PackedWeights):
 
 
 @dataclass(frozen=True)
-class WinogradWeights(PackedWeights):
-    """A convolution's weights, transformed for tiles of `outputs`, and then stored as `panels` says."""
+class Winograd(PackedWeights):
+    """The weights of a convolution that Winograd's algorithm computes in tiles of `outputs`."""
 
-    name = "kernel.winograd_weights"
     outputs: tuple[int, ...]
 
     @property
     def spans(self) -> tuple[int, ...]:
         return tuple(m + taps - 1 for m, taps in zip(self.outputs, self.shape[2:], strict=True))
 
+    def expect_tile(self, spans: tuple[int, ...]) -> None:
+        self.expect(len(self.outputs) == len(self.shape) - 2 and min(self.outputs, default=0) > 0, "needs a tile")
+        self.expect(set(self.spans) <= set(spans), "no such transform")
+
+
+@dataclass(frozen=True)
+class WinogradIntegers(Winograd):
+    """Integer weights, stored untransformed as `pairs` says, since their transform would be eight times as large.
+
+    The convolution's input is promised to be bytes less a zero point that is itself such a byte.
+    """
+
+    name = "kernel.winograd_integers"
+
+    @property
+    def pairs(self) -> Interleaved:
+        return Interleaved(self.shape, self.width, 0, (*range(2, len(self.shape)), 1), 1, 2, I16)
+
+    @property
+    def matrices(self) -> list[winograd.Transforms]:
+        return [winograd.integer_transforms(m, taps) for m, taps in zip(self.outputs, self.shape[2:], strict=True)]
+
+    @property
+    def scale(self) -> tuple[int, int]:
+        """The transforms leave each sum times this odd number, shifted left by this many bits."""
+        whole = math.prod(matrices.scale for matrices in self.matrices)
+        shift = (whole & -whole).bit_length() - 1
+        return whole >> shift, shift
+
+    def infer(self, packed: TensorType) -> TensorType:
+        self.expect_tile(winograd.INTEGER_SPANS)
+        self.expect(self.shape[1] % 2 == 0, "needs the channels in pairs")
+        return self.pairs.infer(packed)
+
+    def is_exact(self, weights: Array) -> bool:
+        """Whether, for any input, both transformed factors fit 16 bits and the shifted sums fit 32.
+
+        What lies between may wrap, and the odd factor is undone by its inverse modulo 2**32.
+        """
+        columns = weights.reshape(len(weights), -1).astype(np.int32)
+        inputs = 255 * math.prod(abs(matrices.B).sum(1).max() for matrices in self.matrices)
+        taps = abs(columns).max() * math.prod(abs(matrices.G).sum(1).max() for matrices in self.matrices)
+        # The input's range holds 0 and is 255 wide, so the weights of the heavier sign bound a sum.
+        heavier = max(int(np.maximum(sign * columns, 0).sum(1, np.int64).max()) for sign in (1, -1))
+        return bool(max(inputs, taps) < 2**15) and (255 * heavier) << self.scale[1] < 2**31
+
+    def evaluate(self, packed: Array) -> Array:
+        return self.pairs.evaluate(packed)
+
+
+@dataclass(frozen=True)
+class WinogradWeights(Winograd):
+    """Float weights, transformed while compiling, and then stored as `panels` says."""
+
+    name = "kernel.winograd_weights"
+
     @property
     def panels(self) -> Unpack:
         return Unpack((*self.shape[:2], *self.spans), self.width, 0, (*range(2, len(self.shape)), 1))
 
     def infer(self, packed: TensorType) -> TensorType:
-        self.expect(len(self.outputs) == len(self.shape) - 2 and min(self.outputs, default=0) > 0, "needs a tile")
-        valid = set(self.spans) <= set(winograd.SPANS)
-        self.expect(valid and packed.dtype == F32, "no such transform", packed)
+        self.expect_tile(winograd.SPANS)
+        self.expect(packed.dtype == F32, "no such transform", packed)
         return TensorType(self.panels.infer(packed).dtype, self.shape)
 
     def pack(self, weights: Array) -> Array | None:

@@ -1,6 +1,7 @@
 """The matrices of Winograd's minimal filtering: `outputs = A @ ((G @ taps) * (B @ inputs))`."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,8 @@ from tenon.ir.types import Array
 
 _POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.75, -0.75, 1.5, -1.5), 8: (0, 1, -1, 2, -2, 0.5, -0.5)}
 """The finite points for each span. Those for 6 give under half the rounding error of the usual 1 and 2."""
-SPANS = tuple(_POINTS)
+_INTEGER_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 1, -1, 2, -2)}
+SPANS, INTEGER_SPANS = tuple(_POINTS), tuple(_INTEGER_POINTS)
 
 
 @dataclass(frozen=True)
@@ -19,20 +21,37 @@ class Transforms:
     A: Array
     G: Array
     B: Array
+    scale: int = 1
+    """The outputs come out this many times too large."""
 
 
 @functools.cache
 def transforms(outputs: int, taps: int) -> Transforms:
-    """Polynomial multiplication by evaluation at finite points and at infinity, transposed."""
-    span = outputs + taps - 1
-    points = np.array(_POINTS[span], np.float64)
+    whole, divisors = _undivided(outputs, taps, _POINTS[outputs + taps - 1])
+    return Transforms(whole.A, whole.G / divisors[:, None], whole.B)
+
+
+@functools.cache
+def integer_transforms(outputs: int, taps: int) -> Transforms:
+    """Every entry is a whole number. `A` takes the divisors, over their least common multiple."""
+    whole, divisors = _undivided(outputs, taps, _INTEGER_POINTS[outputs + taps - 1])
+    scale = math.lcm(*map(int, divisors))
+    return Transforms(whole.A * (scale / divisors), whole.G, whole.B, scale)
+
+
+def _undivided(outputs: int, taps: int, finite: tuple[float, ...]) -> tuple[Transforms, Array]:
+    """Polynomial multiplication by evaluation at finite points and at infinity, transposed.
+
+    The product at each point has still to be divided by that point's divisor.
+    """
+    span, points = outputs + taps - 1, np.array(finite, np.float64)
 
     def powers(count: int) -> Array:
         return np.vstack([points[:, None] ** np.arange(count), np.eye(count)[-1]])
 
-    # Row i of B is the polynomial that is zero at every finite point but the i-th. Its divisor goes to G.
+    # Row i of B is the polynomial that is zero at every finite point but the i-th.
     others = [np.delete(points, i) for i in range(span - 1)]
     rows = [np.polynomial.polynomial.polyfromroots(roots) for roots in (*others, points)]
     divisors = [*(np.prod(point - roots) for point, roots in zip(points, others, strict=True)), 1]
     inputs = np.array([np.pad(row, (0, span - len(row))) for row in rows])
-    return Transforms(powers(outputs).T, powers(taps) / np.array(divisors)[:, None], inputs)
+    return Transforms(powers(outputs).T, powers(taps), inputs), np.array(divisors, np.float64)

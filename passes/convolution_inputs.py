@@ -6,7 +6,7 @@ from dataclasses import replace
 from tenon.ir import nn
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
-from tenon.ir.kernel import WinogradWeights
+from tenon.ir.kernel import Winograd
 from tenon.ir.rewrite import rewrite
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import only_widens, widened_again
@@ -22,7 +22,7 @@ def pad_first(node: Node) -> Value | None:
     """conv(x, pads) -> conv(pad(x)), since the inner loop has no room for a test of the border"""
     match node:
         case Node(nn.Conv() as op, [x, w]) if not op.is_depthwise(w) and any(a != 0 for a in op.before + op.after):
-            if w.producer is not None and isinstance(w.producer.op, WinogradWeights):
+            if w.producer is not None and isinstance(w.producer.op, Winograd):
                 return None  # its input transform pads as it reads
             none = (0,) * len(op.before)
             return emit(replace(op, before=none, after=none), emit(op.padding, x, nn.constant(0, x.dtype)), w)

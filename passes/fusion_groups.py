@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from tenon.ir import nn
 from tenon.ir.core import Block, Node, Value
-from tenon.ir.kernel import Fused, PackedWeights, WinogradWeights
+from tenon.ir.kernel import Fused, PackedWeights, Winograd
 from tenon.passes.patterns import only_widens
 
 MAX_MEMBERS = 64
@@ -71,7 +71,7 @@ class Group:
         match self.anchor:
             case _ if self.is_attention:
                 return "attention"
-            case Node(nn.Conv(), [_, Value(Node(WinogradWeights()))]):
+            case Node(nn.Conv(), [_, Value(Node(Winograd()))]):
                 return "winograd"
             case None:
                 return "map" if self.row_axes is None else "rows"

@@ -17,6 +17,7 @@ from tenon.ir.types import F32, I8, I16, I32, U8, Array, is_integer, value_range
 from tenon.passes.manager import Changes, Layouts, Options
 from tenon.passes.patterns import stored_constant
 from tenon.passes.weight_packing import as_product
+from tenon.passes.winograd import suits_winograd
 
 _EXACT_IN_FP32 = 2**24
 
@@ -43,7 +44,12 @@ def prepare_integer_kernels(graph: Graph, options: Options) -> Changes:
                 return None
             whole_numbers.add(total := _depthwise(node, x, weights))
             return nn.cast(total, I32)
-        return _dense(node, x, weights, largest, options.layouts.choosing(node.choice))
+        if largest >= 2**15:
+            return None
+        narrow = weights.astype(I8 if weights.min() >= -128 and weights.max() < 128 else I16)
+        layouts = options.layouts.choosing(node.choice)
+        tiled = _winograd(node, x, narrow, layouts) if "winograd" in options.enabled else None
+        return _dense(node, x, narrow, largest, layouts) if tiled is None else tiled
 
     def needless_round_trip(node: Node) -> Value | None:
         match node:
@@ -87,12 +93,21 @@ def _depthwise(node: Node, x: _Bytes, weights: Array) -> Value:
     return _chosen(emit(node.op, centred, nn.constant(weights.astype(F32))), node)
 
 
+def _winograd(node: Node, x: _Bytes, weights: Array, layouts: Layouts) -> Value | None:
+    """The zero point stays with the input here, since its transform subtracts and pads at no cost."""
+    if not suits_winograd(op := node.op) or node.output.type.size == 0:
+        return None
+    if (layout := layouts.integer_winograd(op, weights, node.output.shape)) is None:
+        return None
+    centred = nn.cast(x.stored, I32) if x.zero is None else nn.cast(x.stored, I32) - _scalar(x.zero, I32)
+    return _chosen(emit(op, centred, emit(layout, nn.constant(layout.pairs.pack(weights)))), node)
+
+
 def _dense(node: Node, x: _Bytes, weights: Array, largest: int, layouts: Layouts) -> Value | None:
     op, product, stored = node.op, as_product(node, weights.shape), x.stored
-    if product is None or largest >= 2**15 or 255 * largest * product.sizes[2] >= 2**31:
+    if product is None or 255 * largest * product.sizes[2] >= 2**31:
         return None
-    narrow = weights.astype(I8 if weights.min() >= -128 and weights.max() < 128 else I16)
-    width, run, left = layouts.integer_panels(*product.sizes, narrow.dtype)
+    width, run, left = layouts.integer_panels(*product.sizes, weights)
     layout = Interleaved(weights.shape, width, product.axis, product.order, product.groups, run, left)
 
     zero = nn.constant(0, I32) if x.zero is None else _scalar(x.zero, I32)
@@ -101,9 +116,9 @@ def _dense(node: Node, x: _Bytes, weights: Array, largest: int, layouts: Layouts
         op = replace(op, before=(0,) * len(op.before), after=(0,) * len(op.after))
     shift = {(U8, I8): -128, (I8, U8): 128}.get((stored.dtype, left), 0)
     shifted = nn.cast(stored, I32) + shift if shift else nn.cast(stored, I32)
-    total = _chosen(emit(op, shifted, emit(layout, nn.constant(layout.pack(narrow)))), node)
+    total = _chosen(emit(op, shifted, emit(layout, nn.constant(layout.pack(weights)))), node)
 
-    sums = narrow.sum(product.order, dtype=I32)
+    sums = weights.sum(product.order, dtype=I32)
     sums = sums.reshape(op.join(1, -1, [1] * (weights.ndim - 2))) if isinstance(op, nn.Conv) else sums
     if (known := nn.constant_of(zero)) is None:
         return total - (zero + shift) * nn.constant(sums)

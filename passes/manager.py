@@ -13,9 +13,9 @@ from typing import Protocol
 from tenon.ir.choices import Choice
 from tenon.ir.core import Block, Graph
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.kernel import WinogradWeights
+from tenon.ir.kernel import WinogradIntegers, WinogradWeights
 from tenon.ir.nn import Conv
-from tenon.ir.types import DType
+from tenon.ir.types import Array, DType
 from tenon.ir.verifier import verify
 
 log = logging.getLogger("tenon.passes")
@@ -36,11 +36,14 @@ class Layouts(Protocol):
 
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int: ...
 
-    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: DType) -> tuple[int, int, DType]:
+    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> tuple[int, int, DType]:
         """The `width`, `run` and `left` of `Interleaved`."""
 
     def winograd(self, op: Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         """None where the direct convolution is about as fast."""
+
+    def integer_winograd(self, op: Conv, weights: Array, result: Shape) -> WinogradIntegers | None:
+        """The same for integer weights, among the tiles that are exact for them."""
 
 
 @dataclass(frozen=True)

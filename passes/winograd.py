@@ -1,20 +1,26 @@
 """Transforms the weights of the convolutions for which Winograd's algorithm is the faster one."""
 
+from typing import TypeGuard
+
 import numpy as np
 
 from tenon.ir import nn
 from tenon.ir.builder import emit
-from tenon.ir.core import Graph, Node, Value
+from tenon.ir.core import Graph, Node, Op, Value
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import F32, is_float
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import stored_constant
 
 
+def suits_winograd(op: Op) -> TypeGuard[nn.Conv]:
+    return isinstance(op, nn.Conv) and op.groups == 1 and op.channels_last and set(op.strides) == {1}
+
+
 def choose_winograd(graph: Graph, options: Options) -> Changes:
     def transformed_weights(node: Node) -> Value | None:
         match node:
-            case Node(nn.Conv(groups=1, channels_last=True) as op, [x, w]) if set(op.strides) == {1}:
+            case Node(op, [x, w]) if suits_winograd(op):
                 array = stored_constant(w)
                 # Weights that were made bytes to save memory stay so.
                 if array is None or w.dtype != F32 or not is_float(array.dtype):

@@ -12,13 +12,13 @@ import tvm
 
 from tenon.backends import expressions, link
 from tenon.backends.building import build_all, fingerprint
-from tenon.backends.cpu import attention, contractions, maps, procedures, windows, winograd
+from tenon.backends.cpu import attention, contractions, integer_winograd, maps, procedures, windows, winograd
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.targets import Target
 from tenon.ir import dims
 from tenon.ir.choices import ANY_SIZE, Knobs, Parameters, Variant
-from tenon.ir.kernel import KernelBody
+from tenon.ir.kernel import KernelBody, WinogradIntegers
 
 _SCHEDULES = {
     "matmul": contractions.schedule,
@@ -91,6 +91,8 @@ def _write(body: KernelBody, frame: Frame, parameters: Parameters) -> dims.Dim:
 
 
 def _schedule_for(body: KernelBody, frame: Frame) -> Callable[[Frame], dims.Dim]:
+    if any(isinstance(node.op, WinogradIntegers) for node in body.block.nodes):
+        return integer_winograd.schedule
     if body.family in _SCHEDULES:
         return _SCHEDULES[body.family]
     return windows.schedule if windows.fits(frame.algorithm.window) else maps.schedule

@@ -1,6 +1,6 @@
 """Exact sums of integer products, by each CPU's best instruction. None of them saturates.
 
-`pmaddubsw` would be faster on AVX2, but it clips the sum of each pair to 16 bits.
+`pmaddubsw` clips the sum of each pair to 16 bits, so it serves only weights too small for that to happen.
 """
 
 from __future__ import annotations
@@ -11,24 +11,37 @@ from tvm import tirx
 
 from tenon.backends.cpu.code import Code, Register, vector_type
 from tenon.backends.targets import Target
-from tenon.ir.kernel import Interleaved, KernelBody
-from tenon.ir.types import I8, I16, U8, DType
+from tenon.ir.kernel import Interleaved, KernelBody, WinogradIntegers
+from tenon.ir.types import I8, I16, U8, Array, DType
 
 _PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+_BYTE_PAIRS = {
+    4: "llvm.x86.ssse3.pmadd.ub.sw.128",
+    8: "llvm.x86.avx2.pmadd.ub.sw",
+    16: "llvm.x86.avx512.pmaddubs.w.512",
+}
+_NEVER_CLIPPED = (2**15 - 1) // (2 * 255)
+"""The largest such weight: 64, which is where quantisers stop when asked to reduce the range."""
 
 
-def operands(target: Target, weights: DType) -> tuple[int, DType]:
+def sums_pairs(target: Target) -> bool:
+    """Whether one instruction multiplies 16-bit values and adds them in pairs."""
+    return target.arch in ("x86_64", "wasm32")
+
+
+def operands(target: Target, weights: Array) -> tuple[int, DType]:
     """The products that one lane sums at a time, and the dtype of the left operand."""
-    if target.dot and weights == I8:
+    if target.dot and weights.dtype == I8:
         return 4, U8 if target.arch == "x86_64" else I8
-    return 2 if target.arch in ("x86_64", "wasm32") else 1, I16
+    if "sse4.2" in target.features and max(-int(weights.min()), int(weights.max())) <= _NEVER_CLIPPED:
+        return 4, U8
+    return 2 if sums_pairs(target) else 1, I16
 
 
 def with_features_used(target: Target, bodies: Iterable[KernelBody]) -> Target:
     ops = (node.op for body in bodies for node in body.block.nodes)
-    return (
-        target.using_dot() if target.dot and any(isinstance(op, Interleaved) and op.run == 4 for op in ops) else target
-    )
+    uses_dot = any(isinstance(op, WinogradIntegers) or (isinstance(op, Interleaved) and op.run == 4) for op in ops)
+    return target.using_dot() if target.dot and uses_dot else target
 
 
 def prepare(code: Code, layout: Interleaved, stored: Register) -> Register:
@@ -51,23 +64,32 @@ def accumulate(
             right.width,
         )
     )
-    if layout.run == 4:
+    if layout.run == 4 and target.dot:
         name = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}" if target.arch == "x86_64" else "llvm.aarch64.neon.sdot"
         return _call(code, name, lanes, total, repeated, right)
     if target.arch == "wasm32":
         return _add(code, total, _call(code, "llvm.wasm.dot", lanes, repeated, right))
+    if target.dot in target.features:
+        return _call(code, f"llvm.x86.avx512.vpdpwssd.{32 * lanes}", lanes, total, repeated, right)
     # LLVM does not split an intrinsic whose vectors are wider than the CPU's.
     width = min(lanes, 16 if "avx512bw" in target.features else 8 if "avx2" in target.features else 4)
-    parts = [range(2 * first, 2 * (first + width)) for first in range(0, lanes, width)]
-    sums = [_call(code, _PAIRS[width], width, repeated.lanes(part), right.lanes(part)).expr for part in parts]
+    parts = [range(layout.run * first, layout.run * (first + width)) for first in range(0, lanes, width)]
+    sums = [_x86_sums(code, width, repeated.lanes(part), right.lanes(part)).expr for part in parts]
     return _add(code, total, Register(tirx.Shuffle(sums, list(range(lanes))) if sums[1:] else sums[0], "int32", lanes))
 
 
-def _call(code: Code, name: str, lanes: int, *operands: Register) -> Register:
-    result = tirx.call_llvm_pure_intrin(vector_type("int32", lanes), name, *(x.expr for x in operands))
-    return code.keep(Register(result, "int32", lanes))
+def _x86_sums(code: Code, lanes: int, left: Register, right: Register) -> Register:
+    if right.dtype == "int8":
+        left = _call(code, _BYTE_PAIRS[lanes], 2 * lanes, left, right, dtype="int16")
+        right = Register(code.constant(1, "int16").spread(2 * lanes), "int16", 2 * lanes)
+    return _call(code, _PAIRS[lanes], lanes, left, right)
+
+
+def _call(code: Code, name: str, lanes: int, *operands: Register, dtype: str = "int32") -> Register:
+    result = tirx.call_llvm_pure_intrin(vector_type(dtype, lanes), name, *(x.expr for x in operands))
+    return code.keep(Register(result, dtype, lanes))
 
 
 def _add(code: Code, a: Register, b: Register) -> Register:
-    """The pass that chose these kernels has made sure that no sum overflows."""
-    return code.keep(Register(tirx.Add(a.expr, b.expr), "int32", a.width))
+    """It wraps, which Winograd's sums rely on."""
+    return code.op(tirx.Add, a, b)

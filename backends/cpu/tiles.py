@@ -45,19 +45,23 @@ class Prefetch:
     offset: Dim
     tile: Dim
     tiles: Dim
+    memory: Memory | None = None
+    """Where it lies, if not with the panel that is summed."""
 
 
 class Rows:
     """Rows cut into the fewest tiles, whose heights differ by one at most."""
 
-    def __init__(self, frame: Frame, rows: Dim, tallest: int) -> None:
+    def __init__(self, frame: Frame, rows: Dim, tallest: int, among: Sequence[int] = ()) -> None:
+        """If `rows` is known to be one of `among`, code is written only for the heights that those give."""
         self.code, self.tallest = frame.code, tallest
         self.count = self.code.let(dims.ceildiv(rows, tallest))
         self._short = self.code.let(rows // self.count)
         self._taller = self.code.let(rows - self._short * self.count)
         self.heights = list(range(tallest, 0, -1))
-        if isinstance(self._short, int):
-            self.heights = [self._short + 1, self._short] if self._taller != 0 else [self._short]
+        if known := [rows] if isinstance(rows, int) else among:
+            cuts = [(n, max(-(-n // tallest), 1)) for n in known]
+            self.heights = sorted({h for n, count in cuts for h in (n // count, -(-n // count))}, reverse=True)
 
     def tile(self, number: Dim) -> tuple[Dim, Dim]:
         """The first row and the height."""
@@ -113,7 +117,7 @@ class RegisterTile:
         ]
         for total in (total for totals in chains for total in totals.values()):
             total.set(code.constant(0, computed))
-        fetch = self._prefetcher(height, panel.memory, prefetch)
+        fetch = self._prefetcher(height, (prefetch and prefetch.memory) or panel.memory, prefetch)
 
         with ExitStack() as loops:
             outer = [loops.enter_context(code.loop(extent)) for extent in self.outer]

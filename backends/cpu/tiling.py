@@ -18,6 +18,7 @@ _L1_WAYS, _L1_WAY_BYTES = 8, 4096
 _FMA_UNITS, _FMA_LATENCY, _LOAD_UNITS = 2, 4, 2
 _L2_BYTES_PER_CYCLE = 20
 _LOAD_CYCLES = 0.03
+_LEAST_INTEGER_TILES = 32
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,16 @@ def winograd_block(target: Target, knobs: Knobs, tiling: Tiling, problem: Proble
     fitting = target.l2_bytes // 2 // (4 * points * (channels + tiling.width)) // tiling.rows
     weights_fit = 4 * points * channels * columns <= target.l2_bytes // 2
     default = min(max(fitting, 1), 3) if weights_fit else min(max(fitting, 5), 8)
+    return _block(knobs, tiling, tiles, default)
+
+
+def integer_winograd_block(target: Target, knobs: Knobs, tiling: Tiling, problem: Problem, points: int) -> int:
+    """Each block transforms the weights again, so blocks are larger than for floats."""
+    fitting = target.l2_bytes // 2 // (points * (2 * typical(problem.depth) + 4 * tiling.width)) // tiling.rows
+    return _block(knobs, tiling, problem.rows, max(fitting, -(-_LEAST_INTEGER_TILES // tiling.rows)))
+
+
+def _block(knobs: Knobs, tiling: Tiling, tiles: Dim, default: int) -> int:
     # A block larger than all the tiles is no other choice.
     most = -(-dims.bounds(tiles)[1] // tiling.rows)
     default = min(default, most)

@@ -32,12 +32,9 @@ from tenon.backends.expressions.rules import padded_input
 from tenon.backends.targets import KIB
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
-from tenon.ir.kernel import WinogradWeights
+from tenon.ir.kernel import Winograd
 from tenon.ir.types import Array
-from tenon.ir.winograd import transforms
-
-_SPARE = LINE_BYTES // 4
-"""Added to each point's plane, so that the planes do not share cache sets."""
+from tenon.ir.winograd import Transforms, transforms
 
 Read = Callable[[Sequence[Dim]], Register]
 Write = Callable[[Sequence[Dim], Register], None]
@@ -45,20 +42,20 @@ Transform = Callable[[Code, Array, list[Register]], list[Register]]
 
 
 def schedule(frame: Frame) -> Dim:
-    """Writes the kernel, and returns its cost in flops."""
-    convolution = _Convolution(frame)
-    convolution.write()
-    return convolution.tiles * convolution.points * convolution.channels * (2 * convolution.product.columns + 32)
+    return Convolution(frame).write()
 
 
-class _Convolution:
+class Convolution:
+    factors = "float32"
+    """The dtype of the transformed inputs and weights."""
+
     def __init__(self, frame: Frame) -> None:
         self.frame, self.code, self.vectors = frame, frame.code, frame.vectors
         self.product = product = Product(frame, frame.algorithm.contractions[0])
         op, weights = product.node.op, product.packing
-        assert isinstance(op, nn.Conv) and isinstance(weights, WinogradWeights) and product.packed is not None
+        assert isinstance(op, nn.Conv) and isinstance(weights, Winograd) and product.packed is not None
         self.op, self.weights, self.outputs, self.spans = op, product.packed, weights.outputs, weights.spans
-        self.matrices = [transforms(m, taps) for m, taps in zip(self.outputs, weights.shape[2:], strict=True)]
+        self.matrices = [self.transforms(m, taps) for m, taps in zip(self.outputs, weights.shape[2:], strict=True)]
         self.points, self.channels = math.prod(self.spans), weights.shape[1]
 
         batch, _, self.space = op.split(product.node.output.shape)
@@ -72,16 +69,22 @@ class _Convolution:
         self.source = padded_input(frame.algorithm, op, product.node.inputs[0], overhang)
 
         self.tiling = product.tiling(self.tiles)
-        problem = Problem(self.tiles, weights.shape[0], self.channels, product.dtype)
-        self.block_tiles = winograd_block(frame.target, frame.knobs, self.tiling, problem, self.points)
+        self.block_tiles = self.tiles_in_block(Problem(self.tiles, weights.shape[0], self.channels, product.dtype))
         self.weight_lead = lead(frame.knobs, "weights_kib", 16, (4, 64)) * KIB // 4
         self.tile_lead = lead(frame.knobs, "tiles", 2, (1, 4))
-        self.input_plane = self.block_tiles * self.channels + _SPARE
-        self.sum_plane = self.block_tiles * self.tiling.width + _SPARE
-        self.inputs = frame.scratch("float32", self.points * self.input_plane)
-        self.sums = frame.scratch("float32", self.points * self.sum_plane)
+        self.input_plane = plane_size(self.block_tiles * self.channels, self.factors)
+        self.sum_plane = plane_size(self.block_tiles * self.tiling.width, product.computed)
+        self.inputs = frame.scratch(self.factors, self.points * self.input_plane)
+        self.sums = frame.scratch(product.computed, self.points * self.sum_plane)
 
-    def write(self) -> None:
+    def transforms(self, outputs: int, taps: int) -> Transforms:
+        return transforms(outputs, taps)
+
+    def tiles_in_block(self, problem: Problem) -> int:
+        return winograd_block(self.frame.target, self.frame.knobs, self.tiling, problem, self.points)
+
+    def write(self) -> Dim:
+        """Writes the kernel, and returns its cost in flops."""
         code = self.code
         blocks = Rows(self.frame, self.tiles, self.block_tiles)
         panels = dims.ceildiv(self.product.columns, self.tiling.width)
@@ -92,9 +95,10 @@ class _Convolution:
                 self.transform_patch(self.corner(first + tile), tile)
             low = code.let(dims.maximum(start - block * panels, 0))
             with code.loop(code.let(dims.minimum(end - block * panels, panels)), low, limit=panels) as panel:
-                self.multiply(count, panel)
+                self.multiply(Rows(self.frame, count, self.tiling.rows, blocks.heights), panel)
                 with code.loop(count, limit=self.block_tiles) as tile:
                     self.finish_tile(self.corner(first + tile), tile, panel)
+        return self.tiles * self.points * self.channels * (2 * self.product.columns + 32)
 
     def corner(self, tile: Dim) -> list[Dim]:
         """The batch and the position of the tile's first output."""
@@ -109,24 +113,30 @@ class _Convolution:
         def transform(channel: Dim) -> None:
             def read(point: Sequence[Dim]) -> Register:
                 index = self.op.join(corner[0], channel, self.position(corner, point))
-                return self.frame.evaluator.element(self.source, index)
+                return self.as_factor(self.frame.evaluator.element(self.source, index))
 
             def write(point: Sequence[Dim], value: Register) -> None:
                 plane = indices.flatten(point, self.spans) * self.input_plane
                 self.vectors.store(self.inputs, plane + tile * self.channels + channel, value)
 
-            self.separable(_forward, [matrices.B for matrices in self.matrices], read, write)
+            self.separable(forward, [matrices.B for matrices in self.matrices], self.factors, read, write)
 
         with self.prefetching(corner):
-            self.vectors.sweep(self.channels, [self.frame.lanes], transform)
+            self.vectors.sweep(self.channels, [4 * self.frame.lanes // np.dtype(self.factors).itemsize], transform)
+
+    def as_factor(self, value: Register) -> Register:
+        return value if value.dtype == self.factors else self.code.convert(tirx.Cast, self.factors, value)
+
+    def unscaled(self, total: Register) -> Register:
+        return total
 
     def prefetching(self, corner: list[Dim]) -> AbstractContextManager[None]:
         return self.vectors.prefetching(corner[-1], self.tile_lead * self.outputs[-1] * self.op.dilations[-1])
 
-    def multiply(self, count: Dim, panel: Dim) -> None:
+    def multiply(self, rows: Rows, panel: Dim) -> None:
         code, tiling = self.code, self.tiling
         register_tile = RegisterTile(self.frame, tiling, self.product.dtype, [], self.channels)
-        rows, size = Rows(self.frame, count, tiling.rows), self.channels * tiling.width
+        size = self.channels * tiling.width
         with code.loop(self.points) as point, code.loop(rows.count) as tile:
             top, height = rows.tile(tile)
             origin = (panel * self.points + point) * size
@@ -149,7 +159,7 @@ class _Convolution:
 
     def finish_tile(self, corner: list[Dim], tile: Dim, panel: Dim) -> None:
         code, width, lanes = self.code, self.tiling.width, self.tiling.lanes
-        results = code.allocate("float32", math.prod(self.outputs) * width)
+        results = code.allocate(self.product.computed, math.prod(self.outputs) * width)
         with code.loop(self.tiling.vectors) as vector, self.vectors.vector(lanes) as lane:
             column = vector * lanes + lane
 
@@ -158,9 +168,11 @@ class _Convolution:
                 return self.vectors.load(self.sums, plane + tile * width + column)
 
             def write(offsets: Sequence[Dim], value: Register) -> None:
-                self.vectors.store(results, indices.flatten(offsets, self.outputs) * width + column, value)
+                self.vectors.store(
+                    results, indices.flatten(offsets, self.outputs) * width + column, self.unscaled(value)
+                )
 
-            self.separable(_backward, [matrices.A for matrices in self.matrices], read, write)
+            self.separable(_backward, [matrices.A for matrices in self.matrices], self.product.computed, read, write)
 
         with ExitStack() as loops, self.prefetching(corner):
             offsets = []
@@ -171,13 +183,13 @@ class _Convolution:
             sums = Place(results, indices.flatten(offsets, self.outputs) * width)
             self.product.finish_row(self.tiling, index, panel, sums)
 
-    def separable(self, transform: Transform, matrices: list[Array], read: Read, write: Write) -> None:
+    def separable(self, transform: Transform, matrices: list[Array], dtype: str, read: Read, write: Write) -> None:
         """Applies a matrix along each axis in turn. Between axes, the vectors wait on the stack."""
         shape = [matrix.shape[1] for matrix in matrices]
         axes = [axis for axis, size in enumerate(shape) if size > 1]
         for axis in reversed(axes):
             size, shape[axis] = shape[axis], len(matrices[axis])
-            read_next, write_here = (read, write) if axis == axes[0] else self.staging(tuple(shape))
+            read_next, write_here = (read, write) if axis == axes[0] else self.staging(tuple(shape), dtype)
             with ExitStack() as loops:
                 index = [loops.enter_context(self.code.loop(1 if a == axis else n)) for a, n in enumerate(shape)]
                 values = [read(nn.replaced(index, axis, n)) for n in range(size)]
@@ -185,16 +197,21 @@ class _Convolution:
                     write_here(nn.replaced(index, axis, n), value)
             read = read_next
 
-    def staging(self, shape: tuple[int, ...]) -> tuple[Read, Write]:
+    def staging(self, shape: tuple[int, ...], dtype: str) -> tuple[Read, Write]:
         width, vectors = self.vectors.lanes.width if self.vectors.lanes else 1, self.vectors
-        memory = self.code.allocate("float32", math.prod(shape) * width)
+        memory = self.code.allocate(dtype, math.prod(shape) * width)
         return (
             lambda index: vectors.load_whole(memory, indices.flatten(index, shape) * width, width),
             lambda index, value: vectors.store_whole(memory, indices.flatten(index, shape) * width, value, width),
         )
 
 
-def _combination(code: Code, weights: Array, values: Sequence[Register]) -> Register:
+def plane_size(count: int, dtype: str) -> int:
+    """A line is added to each point's plane, so that the planes do not share cache sets."""
+    return count + LINE_BYTES // np.dtype(dtype).itemsize
+
+
+def combination(code: Code, weights: Array, values: Sequence[Register]) -> Register:
     """The weighted sum, starting from a term that needs no product."""
     terms = sorted(((float(w), v) for w, v in zip(weights, values, strict=True) if w), key=lambda term: term[0] != 1)
     (weight, total), *rest = terms
@@ -202,14 +219,16 @@ def _combination(code: Code, weights: Array, values: Sequence[Register]) -> Regi
     for weight, value in rest:
         if abs(weight) == 1:
             total = code.op(tirx.Add if weight > 0 else tirx.Sub, total, value)
-        else:
+        elif value.dtype.startswith("float"):
             total = functions.multiply_add(code, value, weight, total)
+        else:
+            total = code.op(tirx.Add if weight > 0 else tirx.Sub, total, code.op(tirx.Mul, value, abs(weight)))
     return total
 
 
-def _forward(code: Code, matrix: Array, values: list[Register]) -> list[Register]:
+def forward(code: Code, matrix: Array, values: list[Register]) -> list[Register]:
     """Rows of opposite points share their even terms, and their odd terms differ only in sign."""
-    combine = functools.partial(_combination, code, values=values)
+    combine = functools.partial(combination, code, values=values)
     is_even = np.arange(len(values)) % 2 == 0
     results = [combine(matrix[0])]
     for row in matrix[1:-1:2]:
@@ -223,4 +242,4 @@ def _backward(code: Code, matrix: Array, values: list[Register]) -> list[Registe
     pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
     merged = [[values[0], *(code.op(node, *pair) for pair in pairs), values[-1]] for node in (tirx.Add, tirx.Sub)]
     columns = [0, *range(1, len(values) - 1, 2), -1]
-    return [_combination(code, row[columns], merged[n % 2]) for n, row in enumerate(matrix)]
+    return [combination(code, row[columns], merged[n % 2]) for n, row in enumerate(matrix)]

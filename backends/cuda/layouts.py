@@ -6,8 +6,8 @@ from tenon.backends.cuda.code import PACK_BYTES
 from tenon.ir import nn
 from tenon.ir.choices import Choice
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.kernel import WinogradWeights
-from tenon.ir.types import I8, I16, U8, DType
+from tenon.ir.kernel import WinogradIntegers, WinogradWeights
+from tenon.ir.types import I8, I16, U8, Array, DType
 
 
 class Layouts:
@@ -19,8 +19,11 @@ class Layouts:
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int:
         return 1
 
-    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: DType) -> tuple[int, int, DType]:
-        return (1, PACK_BYTES, U8) if weights == I8 else (1, 1, I16)
+    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> tuple[int, int, DType]:
+        return (1, PACK_BYTES, U8) if weights.dtype == I8 else (1, 1, I16)
 
     def winograd(self, op: nn.Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
+        return None
+
+    def integer_winograd(self, op: nn.Conv, weights: Array, result: Shape) -> WinogradIntegers | None:
         return None

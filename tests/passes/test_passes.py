@@ -38,6 +38,9 @@ class FixedLayouts:
     def winograd(self, op, weights, result):
         return WinogradWeights(weights, 4, (2, 2))
 
+    def integer_winograd(self, op, weights, result):
+        return None
+
 
 OPTIONS = Options(frozenset(pipeline.OPTIMIZERS), FixedLayouts())
 

@@ -11,6 +11,7 @@ import pytest
 import tenon
 from support.edge import emulator, run_executable, run_in_node
 from support.graphs import assert_same, check, runnable, trace
+from support.integers import centred, extreme
 from tenon.backends import targets, toolchain
 from tenon.backends.cpu import build
 from tenon.ir import nn
@@ -19,19 +20,8 @@ from tenon.ir.interpreter import interpret
 SAME = ((1, 1), (1, 1))
 
 
-def extreme(dtype, *shape):
-    """Mostly the two ends of the dtype, which is where a saturating instruction goes wrong."""
-    ends, random = np.iinfo(dtype), np.random.default_rng(shape)
-    values = random.integers(ends.min, ends.max + 1, shape)
-    return np.choose(random.choice(3, shape, p=[0.2, 0.6, 0.2]), [ends.min, ends.max, values]).astype(dtype)
-
-
 def weights(*shape, zero=0):
     return nn.constant(extreme("uint8" if zero else "int8", *shape).astype(np.int32) - zero)
-
-
-def centred(x, zero):
-    return nn.cast(x, "int32") - zero
 
 
 def products(x, image, zero):
