@@ -7,7 +7,7 @@ import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -135,6 +135,51 @@ class Interleaved(PackedWeights):
         groups, panels, *depth, width = shape = self._panels.packed_shape
         flat = packed.swapaxes(-1, -2).reshape(groups, panels, -1, width)
         return self._panels.evaluate(flat[:, :, : math.prod(depth)].reshape(shape))
+
+
+@dataclass(frozen=True)
+class Clipped(Interleaved):
+    """Bytes for an instruction that sums each pair of products in 16 bits. Where a pair of weights could overflow that,
+    its `excess` is taken off the first of them, and listed in a second operand.
+
+    That int32 list begins with the position of each panel's first entry, and of the end. An entry has the amount in its
+    top byte, the place in the panel in the next, and the step of the depth in its low half.
+    """
+
+    name = "kernel.clipped"
+    MAX_DEPTH: ClassVar[int] = 2**16
+
+    @staticmethod
+    def excess(weights: Array) -> Array:
+        """For each whole pair along the last axis."""
+        sums, most = weights[..., :-1:2].astype(I16) + weights[..., 1::2], (2**15 - 1) // 255
+        return sums - np.clip(sums, -most, most)
+
+    def infer(self, packed: TensorType, *listed: TensorType) -> TensorType:
+        self.expect([(x.dtype, x.rank) for x in listed] == [(I32, 1)], "needs one list of corrections")
+        self.expect(self.run == 4 and self.width <= 256 and packed.dtype == I8, "needs bytes in runs of 4", packed)
+        return super().infer(packed)
+
+    def split(self, weights: Array) -> tuple[Array, Array]:
+        """The two operands."""
+        packed = self.pack(weights).copy()
+        excess = self.excess(packed)
+        packed[..., ::2] -= excess.astype(I8)
+        by_panel = excess.reshape(-1, *excess.shape[2:])
+        panel, run, place, pair = found = np.nonzero(by_panel)
+        entries = by_panel[found].astype(I32) << 24 | place << 16 | (4 * run + 2 * pair)
+        starts = np.searchsorted(panel, np.arange(len(by_panel) + 1)) + len(by_panel) + 1
+        listed = np.concatenate([starts, entries]).astype(I32)
+        # Layers of one shape share their code only if their lists are of one length.
+        return packed, np.pad(listed, (0, (1 << (len(listed) - 1).bit_length()) - len(listed)))
+
+    def evaluate(self, packed: Array, *listed: Array) -> Array:
+        whole, (table,) = packed.reshape(-1, *packed.shape[2:]).copy(), listed
+        starts = table[: len(whole) + 1]
+        panel, entries = np.repeat(np.arange(len(whole)), np.diff(starts)), table[starts[0] : starts[-1]]
+        run, step = np.divmod(entries & 0xFFFF, 4)
+        whole[panel, run, entries >> 16 & 0xFF, step] += (entries >> 24).astype(I8)
+        return super().evaluate(whole.reshape(packed.shape))
 
 
 @dataclass(frozen=True)

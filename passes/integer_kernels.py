@@ -11,7 +11,7 @@ import numpy as np
 from tenon.ir import nn
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
-from tenon.ir.kernel import Interleaved
+from tenon.ir.kernel import Clipped, Interleaved
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import F32, I8, I16, I32, U8, Array, is_integer, value_range
 from tenon.passes.manager import Changes, Layouts, Options
@@ -107,8 +107,8 @@ def _dense(node: Node, x: _Bytes, weights: Array, largest: int, layouts: Layouts
     op, product, stored = node.op, as_product(node, weights.shape), x.stored
     if product is None or 255 * largest * product.sizes[2] >= 2**31:
         return None
-    width, run, left = layouts.integer_panels(*product.sizes, weights)
-    layout = Interleaved(weights.shape, width, product.axis, product.order, product.groups, run, left)
+    columns = weights.transpose(product.axis, *product.order).reshape(-1, product.sizes[2])
+    width, run, left = layouts.integer_panels(*product.sizes, columns)
 
     zero = nn.constant(0, I32) if x.zero is None else _scalar(x.zero, I32)
     if isinstance(op, nn.Conv) and any(amount != 0 for amount in op.before + op.after):
@@ -116,7 +116,14 @@ def _dense(node: Node, x: _Bytes, weights: Array, largest: int, layouts: Layouts
         op = replace(op, before=(0,) * len(op.before), after=(0,) * len(op.after))
     shift = {(U8, I8): -128, (I8, U8): 128}.get((stored.dtype, left), 0)
     shifted = nn.cast(stored, I32) + shift if shift else nn.cast(stored, I32)
-    total = _chosen(emit(op, shifted, emit(layout, nn.constant(layout.pack(weights)))), node)
+    attributes = weights.shape, width, product.axis, product.order, product.groups, run, left
+    if run == 4 and layouts.clips_pairs and Clipped.excess(columns).any():
+        clipped = Clipped(*attributes)
+        panels = emit(clipped, *map(nn.constant, clipped.split(weights)))
+    else:
+        layout = Interleaved(*attributes)
+        panels = emit(layout, nn.constant(layout.pack(weights)))
+    total = _chosen(emit(op, shifted, panels), node)
 
     sums = weights.sum(product.order, dtype=I32)
     sums = sums.reshape(op.join(1, -1, [1] * (weights.ndim - 2))) if isinstance(op, nn.Conv) else sums

@@ -37,7 +37,11 @@ class Layouts(Protocol):
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int: ...
 
     def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> tuple[int, int, DType]:
-        """The `width`, `run` and `left` of `Interleaved`."""
+        """The `width`, `run` and `left` of `Interleaved`. `weights` has one row for each column, along the depth."""
+
+    @property
+    def clips_pairs(self) -> bool:
+        """Whether runs of 4 must be `Clipped`."""
 
     def winograd(self, op: Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         """None where the direct convolution is about as fast."""

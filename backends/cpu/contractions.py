@@ -16,6 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from tenon.backends.cpu import maps
+from tenon.backends.cpu.corrections import add_corrections
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.rows import is_costly
@@ -101,6 +102,8 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
             first_row, height = line.tile(place)
             at_line = product.place(index, line_axes, line_number)
             rows = [product.place(at_line, row_axes, first_row + row) for row in range(tiling.rows)]
+            if len(row_axes) > 1 and not staging and not product.rows_are_evenly_spaced():
+                rows = [[frame.opaque(n) for n in at_row] for at_row in rows]
             if staging:
                 with code.loop(height, limit=tiling.rows) as row:
                     staging.fill(row, product.place(at_line, row_axes, first_row + row))
@@ -111,17 +114,21 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
                 following, turn = strips, (tile - low) * strips + number
             with code.loop(group) as panel:
                 ahead = Prefetch(origin + following * strip_size, group * turn + panel, per_band)
-                line.for_height(
-                    height,
-                    lambda height: (staging.tile if staging else register_tile).sum(
+                result = Place(sums, panel * tiling.width)
+
+                def sum_tile(height: int) -> None:
+                    (staging.tile if staging else register_tile).sum(
                         height,
                         left=staging.rows(0) if staging else product.left_runs(rows),
                         panel=Place(memory, origin + number * strip_size + panel * panel_size),
-                        result=Place(sums, panel * tiling.width),
+                        result=result,
                         stride=strip.width,
                         prefetch=ahead if fetches_weights else None,
-                    ),
-                )
+                    )
+                    among_all = (batch * strip_count + first_strip + number) * group + panel
+                    add_corrections(product, among_all, rows[:height], result, strip.width)
+
+                line.for_height(height, sum_tile)
             with code.loop(height, limit=tiling.rows) as row, frame.vectors.prefetching(row, result_lead):
                 if left_lead:
                     later = product.place(at_line, row_axes, first_row + row + left_lead)

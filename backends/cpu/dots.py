@@ -1,17 +1,18 @@
 """Exact sums of integer products, by each CPU's best instruction. None of them saturates.
 
-`pmaddubsw` clips the sum of each pair to 16 bits, so it serves only weights too small for that to happen.
+`pmaddubsw` clips the sum of each pair to 16 bits, so it gets only weights that are too small for that: see `Clipped`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+import numpy as np
 from tvm import tirx
 
 from tenon.backends.cpu.code import Code, Register, vector_type
 from tenon.backends.targets import Target
-from tenon.ir.kernel import Interleaved, KernelBody, WinogradIntegers
+from tenon.ir.kernel import Clipped, Interleaved, KernelBody, WinogradIntegers
 from tenon.ir.types import I8, I16, U8, Array, DType
 
 _PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
@@ -20,8 +21,8 @@ _BYTE_PAIRS = {
     8: "llvm.x86.avx2.pmadd.ub.sw",
     16: "llvm.x86.avx512.pmaddubs.w.512",
 }
-_NEVER_CLIPPED = (2**15 - 1) // (2 * 255)
-"""The largest such weight: 64, which is where quantisers stop when asked to reduce the range."""
+_MOST_CLIPPED = 0.013
+"""With a larger share of the pairs to correct, 16-bit factors are faster."""
 
 
 def sums_pairs(target: Target) -> bool:
@@ -33,8 +34,10 @@ def operands(target: Target, weights: Array) -> tuple[int, DType]:
     """The products that one lane sums at a time, and the dtype of the left operand."""
     if target.dot and weights.dtype == I8:
         return 4, U8 if target.arch == "x86_64" else I8
-    if "sse4.2" in target.features and max(-int(weights.min()), int(weights.max())) <= _NEVER_CLIPPED:
-        return 4, U8
+    if "sse4.2" in target.features and weights.dtype == I8 and weights.shape[1] <= Clipped.MAX_DEPTH:
+        excess = Clipped.excess(weights)
+        if np.count_nonzero(excess) <= _MOST_CLIPPED * excess.size:
+            return 4, U8
     return 2 if sums_pairs(target) else 1, I16
 
 

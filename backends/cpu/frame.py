@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from tvm import tirx
 
-from tenon.backends.cpu.code import Code, Memory, Register
+from tenon.backends.cpu.code import HUGE, Code, Memory, Register
 from tenon.backends.cpu.evaluator import Evaluator
 from tenon.backends.cpu.vectors import LINE_BYTES, Vectors
 from tenon.backends.expressions import Algorithm, indices, scalars
@@ -61,6 +62,18 @@ class Frame:
         """The start and end of this part's run of `count` equal pieces of work."""
         start, end = (self.code.let(count * n // self._parts) for n in (self._part, self._part + 1))
         return start, end
+
+    def opaque(self, dim: Dim) -> Dim:
+        """Like `Code.let`, but LLVM too loses sight of how the dim was computed.
+
+        Its strength reduction repeats, in an innermost loop, the steps from an outer loop's index to an address. It
+        cannot see through an exclusive or with a zero that only the caller knows to be one.
+        """
+        if isinstance(dim, int):
+            return dim
+        zero = tirx.Cast("int64", tirx.LT(self.code.dim(self._parts), self.code.dim(0)))
+        hidden = Register(tirx.BitwiseXor(self.code.dim(dim), zero), "int64")
+        return self.code.as_dim(hidden, 0, min(dims.bounds(dim)[1], HUGE))
 
     def write_result(self, index: list[Dim]) -> None:
         value = self.evaluator.element(self.algorithm.result, index)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tenon.backends.cpu import dots
 from tenon.backends.cpu.tiling import Problem, Tilings, typical
 from tenon.backends.cpu.winograd_costs import Layer, Tile
@@ -38,6 +40,10 @@ class Layouts:
     def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> tuple[int, int, DType]:
         return self._width(Problem(rows, columns, depth, weights.dtype)), *dots.operands(self.target, weights)
 
+    @property
+    def clips_pairs(self) -> bool:
+        return not self.target.dot
+
     def _width(self, problem: Problem) -> int:
         if self.target.levels:
             # One vector of the widest level is whole vectors of the others, and still leaves them rows.
@@ -61,7 +67,8 @@ class Layouts:
         if layer.axes not in (1, 2) or shape[1] % 2 or not dots.sums_pairs(self.target):
             return None
         exact = [tile for tile in layer.tile_shapes((4, 6)) if WinogradIntegers(shape, 1, tile).is_exact(weights)]
-        outputs = self._tile(exact, functools.partial(layer.integer_cycles, dots.operands(self.target, weights)[0]))
+        run, _ = dots.operands(self.target, np.moveaxis(weights, 1, -1).reshape(len(weights), -1))
+        outputs = self._tile(exact, functools.partial(layer.integer_cycles, run))
         if outputs is None:
             return None
         return WinogradIntegers(shape, self._width(Problem(layer.tiles(outputs), shape[0], shape[1], I16)), outputs)

@@ -20,7 +20,7 @@ from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Contraction
 from tenon.ir import dims
 from tenon.ir.dims import Dim
-from tenon.ir.kernel import Interleaved, PackedWeights
+from tenon.ir.kernel import Clipped, Interleaved, PackedWeights
 from tenon.ir.types import DType, compute_type
 
 _MAX_PREFETCHED_LINES = 4
@@ -45,18 +45,23 @@ class Product:
 
         self.packing: PackedWeights | None = None
         self.packed: Memory | None = None
+        self.corrections: Memory | None = None
         self.narrow_weights: DType | None = None
         source = self.node.inputs[1].producer
         if source is not None and isinstance(source.op, PackedWeights):
             self.packing = source.op
             self.packed = frame.inputs[frame.algorithm.block.args.index(source.inputs[0])]
+            if isinstance(source.op, Clipped):
+                self.corrections = frame.inputs[frame.algorithm.block.args.index(source.inputs[1])]
             if source.inputs[0].dtype != self.dtype:
                 self.narrow_weights = source.inputs[0].dtype
         self.dot = self.packing if isinstance(self.packing, Interleaved) else None
         self.stored_depth = dims.ceildiv(self.depth, self.dot.run) * self.dot.run if self.dot else self.depth
 
     def tiling(self, rows: Dim, prefix: str = "") -> Tiling:
-        tilings = Tilings(Problem(rows, self.columns, self.depth, self.dtype), self.frame.target)
+        target = self.frame.target
+        needs_ones = self.dot is not None and self.dot.run == 4 and not target.dot
+        tilings = Tilings(Problem(rows, self.columns, self.depth, self.dtype, int(needs_ones)), target)
         width = self.packing.width if self.packing else tilings.width(self.frame.knobs, f"{prefix}panel")
         return tilings.tiling(self.frame.knobs, width, prefix)
 

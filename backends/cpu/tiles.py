@@ -54,7 +54,7 @@ class Rows:
 
     def __init__(self, frame: Frame, rows: Dim, tallest: int, among: Sequence[int] = ()) -> None:
         """If `rows` is known to be one of `among`, code is written only for the heights that those give."""
-        self.code, self.tallest = frame.code, tallest
+        self._frame, self.code, self.tallest = frame, frame.code, tallest
         self.count = self.code.let(dims.ceildiv(rows, tallest))
         self._short = self.code.let(rows // self.count)
         self._taller = self.code.let(rows - self._short * self.count)
@@ -66,7 +66,7 @@ class Rows:
     def tile(self, number: Dim) -> tuple[Dim, Dim]:
         """The first row and the height."""
         first = number * self._short + dims.minimum(number, self._taller)
-        return self.code.let(first), self.code.let(self._short + dims.less(number, self._taller))
+        return self._frame.opaque(first), self.code.let(self._short + dims.less(number, self._taller))
 
     def for_height(self, height: Dim, write: Callable[[int], None]) -> None:
         def pick(first: int, *others: int) -> None:

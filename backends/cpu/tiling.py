@@ -29,6 +29,8 @@ class Problem:
     columns: Dim
     depth: Dim
     dtype: DType
+    constants: int = 0
+    """The registers that the innermost loop needs for them."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Tilings:
     """The register tiles that fit a problem on a CPU. The default is the one with the fewest estimated cycles."""
 
     def __init__(self, problem: Problem, target: Target) -> None:
-        self.target = target
+        self.target, self.constants = target, problem.constants
         self.lanes = max(target.vector_bytes // max(compute_type(problem.dtype).itemsize, 4), 1)
         self.rows, self.columns = typical(problem.rows), typical(problem.columns)
         self.is_narrow = problem.dtype.itemsize < 4
@@ -99,7 +101,7 @@ class Tilings:
 
     def _fitting_rows(self, vectors: int) -> int:
         # Beside the totals: a row of the panel, one broadcast, and a product where no instruction also adds it.
-        free = self.target.registers - vectors - 1 - self.keeps_product
+        free = self.target.registers - vectors - 1 - self.keeps_product - self.constants
         if self.target.arch == "aarch64":
             free -= vectors + 1  # LLVM loads two steps at once there.
         return max(min(free // vectors, self.rows), 1)

@@ -12,6 +12,7 @@ from tenon.ir.types import I8, I16, U8, Array, DType
 
 class Layouts:
     tests_borders = True
+    clips_pairs = False
 
     def choosing(self, choice: Choice | None) -> Layouts:
         return self

@@ -16,7 +16,7 @@ from tenon.ir import dims, nn
 from tenon.ir.builder import Builder
 from tenon.ir.core import Block, Node, Op, Value, copy_node
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.kernel import Interleaved, KernelBody, PackedWeights, Unpack, WinogradIntegers, WinogradWeights
+from tenon.ir.kernel import Clipped, Interleaved, KernelBody, PackedWeights, Unpack, WinogradIntegers, WinogradWeights
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
@@ -239,7 +239,8 @@ def _unpack(a: Algorithm, op: Unpack, y: Value, packed: Value) -> Stage:
 @rule(WinogradWeights)
 @rule(WinogradIntegers)
 @rule(Interleaved)
-def _opaque_weights(a: Algorithm, op: PackedWeights, y: Value, packed: Value) -> Stage:
+@rule(Clipped)
+def _opaque_weights(a: Algorithm, op: PackedWeights, y: Value, *stored: Value) -> Stage:
     """Only a schedule that knows the layout can use what is stored."""
     return a.placeholder(y.shape, y.dtype.name)
 

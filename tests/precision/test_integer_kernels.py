@@ -13,9 +13,10 @@ from support.edge import emulator, run_executable, run_in_node
 from support.graphs import assert_same, check, runnable, trace
 from support.integers import centred, extreme
 from tenon.backends import targets, toolchain
-from tenon.backends.cpu import build
+from tenon.backends.cpu import build, dots
 from tenon.ir import nn
 from tenon.ir.interpreter import interpret
+from tenon.ir.kernel import Clipped
 
 SAME = ((1, 1), (1, 1))
 
@@ -24,8 +25,18 @@ def weights(*shape, zero=0):
     return nn.constant(extreme("uint8" if zero else "int8", *shape).astype(np.int32) - zero)
 
 
+def mostly_small(*shape, large=0.01):
+    """Pairs that reach the very limit of `pmaddubsw`, and a few that pass it."""
+    small = np.clip(extreme("int8", *shape), -64, 64)
+    is_large = np.random.default_rng(shape).random(shape) < large
+    return np.where(is_large, extreme("int8", *shape), small).astype(np.int32)
+
+
 def products(x, image, zero):
     return [
+        nn.matmul(centred(x, 1), nn.constant(mostly_small(67, 50, large=0))),
+        nn.matmul(centred(nn.slice_axis(x, 1, 3, 64), 0), nn.constant(mostly_small(64, 70))),
+        nn.conv(centred(image, -128), nn.constant(mostly_small(44, 3, 3, 3)), strides=(1, 2), pads=SAME, groups=2),
         nn.matmul(centred(x, nn.cast(zero, "int32")), weights(67, 41)),
         nn.matmul(centred(x, 0), weights(67, 9, zero=3)),
         nn.conv(centred(image, -7), weights(20, 6, 3, 3), strides=(2, 1), pads=SAME),
@@ -115,6 +126,35 @@ def test_each_cpu_gets_its_instruction(tmp_path, target, instruction):
     )
     (listing,) = tmp_path.glob("matmul*.s")
     assert len(re.findall(instruction, listing.read_text())) >= 12
+
+
+@pytest.mark.parametrize(
+    ("large", "layout", "bytes_multiplied"),
+    [(0, "interleaved", True), (0.01, "clipped", True), (0.5, "interleaved", False)],
+)
+def test_pmaddubsw_serves_weights_with_few_large_pairs(tmp_path, large, layout, bytes_multiplied):
+    model = trace(
+        lambda x: nn.matmul(centred(x, 3), nn.constant(mostly_small(256, 64, large=large))), ("uint8", [60, 256])
+    )
+    tenon.compile(model, "x86-64-v3", dump=tmp_path)
+    (listing,) = tmp_path.glob("matmul*.s")
+    assert ("vpmaddubsw" in listing.read_text()) == bytes_multiplied
+    assert f"kernel.{layout}" in sorted(tmp_path.glob("*.mlir"))[-1].read_text()
+
+
+@pytest.mark.skipif(targets.resolve("native").arch != "x86_64", reason="runs x86 code")
+@pytest.mark.parametrize("level", ["x86-64-v3", pytest.param("x86-64-v4", marks=pytest.mark.full)])
+def test_sums_are_exact_when_most_pairs_are_corrected(monkeypatch, level):
+    monkeypatch.setattr(dots, "_MOST_CLIPPED", 1)
+    assert_exact(tenon.compile(graph(), replace(runnable(level), dot="")).run)
+
+
+def test_clipped_weights_cannot_saturate_and_lose_nothing():
+    every_pair = np.stack(np.meshgrid(*[np.arange(-128, 128, dtype=np.int8)] * 2), axis=-1).reshape(128, 1024)
+    layout = Clipped(every_pair.shape, 24, 0, (1,), 2, 4, np.dtype(np.uint8))
+    packed, listed = layout.split(every_pair)
+    assert 255 * abs(packed.reshape(-1, 2).sum(1, np.int32)).max() < 2**15
+    np.testing.assert_array_equal(layout.evaluate(packed, listed), every_pair)
 
 
 def test_a_float_model_does_not_need_the_dot_feature():
