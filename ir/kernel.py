@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -186,11 +187,16 @@ class Clipped(Interleaved):
 class Winograd(PackedWeights):
     """The weights of a convolution that Winograd's algorithm computes in tiles of `outputs`."""
 
+    _transforms: ClassVar[Callable[[int, int], winograd.Transforms]]
     outputs: tuple[int, ...]
 
     @property
     def spans(self) -> tuple[int, ...]:
         return tuple(m + taps - 1 for m, taps in zip(self.outputs, self.shape[2:], strict=True))
+
+    @property
+    def matrices(self) -> list[winograd.Transforms]:
+        return [type(self)._transforms(m, taps) for m, taps in zip(self.outputs, self.shape[2:], strict=True)]
 
     def expect_tile(self, spans: tuple[int, ...]) -> None:
         self.expect(len(self.outputs) == len(self.shape) - 2 and min(self.outputs, default=0) > 0, "needs a tile")
@@ -205,14 +211,11 @@ class WinogradIntegers(Winograd):
     """
 
     name = "kernel.winograd_integers"
+    _transforms = staticmethod(winograd.integer_transforms)
 
     @property
     def pairs(self) -> Interleaved:
         return Interleaved(self.shape, self.width, 0, (*range(2, len(self.shape)), 1), 1, 2, I16)
-
-    @property
-    def matrices(self) -> list[winograd.Transforms]:
-        return [winograd.integer_transforms(m, taps) for m, taps in zip(self.outputs, self.shape[2:], strict=True)]
 
     @property
     def scale(self) -> tuple[int, int]:
@@ -247,6 +250,7 @@ class WinogradWeights(Winograd):
     """Float weights, transformed while compiling, and then stored as `panels` says."""
 
     name = "kernel.winograd_weights"
+    _transforms = staticmethod(winograd.transforms)
 
     @property
     def panels(self) -> Unpack:
@@ -270,8 +274,7 @@ class WinogradWeights(Winograd):
         return np.asarray(by_point @ np.linalg.pinv(self._matrix()).T, F32).reshape(self.shape)
 
     def _matrix(self) -> Array:
-        each = (winograd.transforms(m, taps).G for m, taps in zip(self.outputs, self.shape[2:], strict=True))
-        return functools.reduce(np.kron, each)
+        return functools.reduce(np.kron, (matrices.G for matrices in self.matrices))
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,10 @@ class _Bytes:
     zero: Value | None
     """An int32 scalar that the stored dtype can hold."""
 
+    def centred(self, dtype: np.dtype) -> Value:
+        widened = nn.cast(self.stored, dtype)
+        return widened if self.zero is None else widened - _scalar(self.zero, dtype)
+
 
 def prepare_integer_kernels(graph: Graph, options: Options) -> Changes:
     whole_numbers: set[Value] = set()
@@ -89,8 +93,7 @@ def _fits(zero: Value, stored: Value) -> bool:
 
 def _depthwise(node: Node, x: _Bytes, weights: Array) -> Value:
     """These sums are so short that fp32 holds them exactly, and multiplies faster."""
-    centred = nn.cast(x.stored, F32) if x.zero is None else nn.cast(x.stored, F32) - _scalar(x.zero, F32)
-    return _chosen(emit(node.op, centred, nn.constant(weights.astype(F32))), node)
+    return _chosen(emit(node.op, x.centred(F32), nn.constant(weights.astype(F32))), node)
 
 
 def _winograd(node: Node, x: _Bytes, weights: Array, layouts: Layouts) -> Value | None:
@@ -99,8 +102,7 @@ def _winograd(node: Node, x: _Bytes, weights: Array, layouts: Layouts) -> Value 
         return None
     if (layout := layouts.integer_winograd(op, weights, node.output.shape)) is None:
         return None
-    centred = nn.cast(x.stored, I32) if x.zero is None else nn.cast(x.stored, I32) - _scalar(x.zero, I32)
-    return _chosen(emit(op, centred, emit(layout, nn.constant(layout.pairs.pack(weights)))), node)
+    return _chosen(emit(op, x.centred(I32), emit(layout, nn.constant(layout.pairs.pack(weights)))), node)
 
 
 def _dense(node: Node, x: _Bytes, weights: Array, largest: int, layouts: Layouts) -> Value | None:

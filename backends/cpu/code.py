@@ -16,7 +16,7 @@ from tenon.backends.expressions.scalars import index_literal
 from tenon.ir import dims
 from tenon.ir.dims import Dim, Expr
 
-HUGE = 2**56
+_HUGE = 2**56
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul)
 _WIDER = {"int32": "int64", "uint32": "int64", "int64": "int128", "uint64": "int128"}
 _COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
@@ -118,7 +118,7 @@ class Code:
         return self._memory(dtype, pointer, self._scopes[-1])
 
     def _memory(self, dtype: str, pointer: Any, statements: list[Any]) -> Memory:
-        buffer = tirx.decl_buffer((integer(HUGE),), dtype, self.name("memory"), data_alignment=1, layout=None)
+        buffer = tirx.decl_buffer((integer(_HUGE),), dtype, self.name("memory"), data_alignment=1, layout=None)
         statements.append(tirx.DeclBuffer(buffer, data=pointer))
         return Memory(buffer, dtype)
 
@@ -172,9 +172,9 @@ class Code:
     def dim(self, dim: Dim) -> Any:
         return dims.fold(dim, _Writer(self))
 
-    def as_dim(self, value: Register, low: int = 0, high: int = HUGE) -> Expr:
+    def as_dim(self, value: Register, low: int = 0, high: int = _HUGE) -> Expr:
         """A symbol for an int64 scalar that the caller knows to lie within the bounds."""
-        symbol = dims.symbol(self.name("s"), 0, low, high)
+        symbol = dims.symbol(self.name("s"), 0, low, min(high, _HUGE))
         self._symbols[symbol] = self.keep(value).expr
         return symbol
 
@@ -182,7 +182,7 @@ class Code:
         """Computes a dim that is not negative, and hides its form so that later algebra stays small."""
         if isinstance(dim, int) or dims.is_symbol(dim):
             return dim
-        return self.as_dim(Register(self.dim(dim), "int64"), 0, min(dims.bounds(dim)[1], HUGE))
+        return self.as_dim(Register(self.dim(dim), "int64"), 0, dims.bounds(dim)[1])
 
     def less(self, a: Dim, b: Dim) -> Register:
         return Register(tirx.LT(self.dim(a), self.dim(b)), "bool")

@@ -113,7 +113,7 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
                 number = loops.enter_context(code.loop(strips))
                 following, turn = strips, (tile - low) * strips + number
             with code.loop(group) as panel:
-                ahead = Prefetch(origin + following * strip_size, group * turn + panel, per_band)
+                ahead = Prefetch(Place(memory, origin + following * strip_size), group * turn + panel, per_band)
                 result = Place(sums, panel * tiling.width)
 
                 def sum_tile(height: int) -> None:

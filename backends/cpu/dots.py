@@ -53,6 +53,11 @@ def prepare(code: Code, layout: Interleaved, stored: Register) -> Register:
     return stored if stored.dtype == wanted else code.convert(tirx.Cast, wanted, stored)
 
 
+def as_bits(code: Code, run: Register) -> Register:
+    """One run of the left operand, as `accumulate` takes it."""
+    return code.keep(Register(tirx.reinterpret("int32", run.expr), "int32"))
+
+
 def accumulate(
     code: Code, target: Target, layout: Interleaved, left: Register, right: Register, total: Register
 ) -> Register:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import tirx
 
-from tenon.backends.cpu.code import HUGE, Code, Memory, Register
+from tenon.backends.cpu.code import Code, Memory, Register
 from tenon.backends.cpu.evaluator import Evaluator
 from tenon.backends.cpu.vectors import LINE_BYTES, Vectors
 from tenon.backends.expressions import Algorithm, indices, scalars
@@ -73,7 +73,7 @@ class Frame:
             return dim
         zero = tirx.Cast("int64", tirx.LT(self.code.dim(self._parts), self.code.dim(0)))
         hidden = Register(tirx.BitwiseXor(self.code.dim(dim), zero), "int64")
-        return self.code.as_dim(hidden, 0, min(dims.bounds(dim)[1], HUGE))
+        return self.code.as_dim(hidden, 0, dims.bounds(dim)[1])
 
     def write_result(self, index: list[Dim]) -> None:
         value = self.evaluator.element(self.algorithm.result, index)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import tirx
 
+from tenon.backends.cpu import dots
 from tenon.backends.cpu.code import Register
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.tiles import Place, Prefetch, RegisterTile, Rows
@@ -21,7 +22,6 @@ from tenon.backends.cpu.winograd import Convolution, combination, forward, plane
 from tenon.ir.dims import Dim
 from tenon.ir.kernel import WinogradIntegers
 from tenon.ir.types import Array
-from tenon.ir.winograd import Transforms, integer_transforms
 
 
 def schedule(frame: Frame) -> Dim:
@@ -40,9 +40,6 @@ class _IntegerConvolution(Convolution):
         self.taps, self.tap_size = math.prod(self.layout.shape[2:]), self.channels * self.tiling.width
         self.weight_plane = plane_size(self.tap_size, self.factors)
         self.line_weights = frame.scratch(self.factors, len(self.along_line) * self.weight_plane)
-
-    def transforms(self, outputs: int, taps: int) -> Transforms:
-        return integer_transforms(outputs, taps)
 
     def tiles_in_block(self, problem: Problem) -> int:
         return integer_winograd_block(self.frame.target, self.frame.knobs, self.tiling, problem, self.points)
@@ -64,12 +61,11 @@ class _IntegerConvolution(Convolution):
                 code.branch(code.equal(line, number), functools.partial(self.transform_line, coefficients, panel))
             with code.loop(span) as place, code.loop(rows.count) as tile:
                 point, (top, height) = line * span + place, rows.tile(tile)
-                ahead = Prefetch(following, point * rows.count + tile, shares, self.weights)
+                ahead = Prefetch(Place(self.weights, following), point * rows.count + tile, shares)
 
                 def left(row: int, outer: Sequence[Dim], pair: Dim) -> Register:
                     address = point * self.input_plane + (top + row) * self.channels + 2 * pair
-                    both = self.vectors.load_whole(self.inputs, address, 2)
-                    return code.keep(Register(tirx.reinterpret("int32", both.expr), "int32"))
+                    return dots.as_bits(code, self.vectors.load_whole(self.inputs, address, 2))
 
                 rows.for_height(
                     height,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
+from tenon.backends.cpu import dots
 from tenon.backends.cpu.code import Memory, Register
 from tenon.backends.cpu.frame import Frame
 from tenon.backends.cpu.tiles import Place, RegisterTile
@@ -125,8 +126,7 @@ class Product:
         def read(row: int, outer: Sequence[Dim], position: Dim) -> Register:
             with self.vectors.vector(dot.run) as lane:
                 values = self.left_rows(rows)(row, outer, position * dot.run + lane)
-            narrow = self.code.convert(tirx.Cast, dot.left.name, values)
-            return self.code.keep(Register(tirx.reinterpret("int32", narrow.expr), "int32"))
+            return dots.as_bits(self.code, self.code.convert(tirx.Cast, dot.left.name, values))
 
         return read
 

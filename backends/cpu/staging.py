@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from tvm import tirx
 
+from tenon.backends.cpu import dots
 from tenon.backends.cpu.code import Register
 from tenon.backends.cpu.product import Product
 from tenon.backends.cpu.tiles import RegisterTile
@@ -51,7 +52,7 @@ class Staging:
             code, address = self._product.code, (first + row) * self._stride + position * self._run
             values = self._product.vectors.load_whole(self._memory, address, self._run)
             if self._run > 1:
-                return code.keep(Register(tirx.reinterpret("int32", values.expr), "int32"))
+                return dots.as_bits(code, values)
             return code.convert(tirx.Cast, "int32", values) if self._product.dot else values
 
         return read

@@ -40,13 +40,11 @@ class Place:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Fetches the panel at `offset` while `tiles` tiles are summed. This is the one at `tile` among them."""
+    """Fetches `panel` while `tiles` tiles are summed. This is the one at `tile` among them."""
 
-    offset: Dim
+    panel: Place
     tile: Dim
     tiles: Dim
-    memory: Memory | None = None
-    """Where it lies, if not with the panel that is summed."""
 
 
 class Rows:
@@ -117,7 +115,7 @@ class RegisterTile:
         ]
         for total in (total for totals in chains for total in totals.values()):
             total.set(code.constant(0, computed))
-        fetch = self._prefetcher(height, (prefetch and prefetch.memory) or panel.memory, prefetch)
+        fetch = self._prefetcher(height, prefetch)
 
         with ExitStack() as loops:
             outer = [loops.enter_context(code.loop(extent)) for extent in self.outer]
@@ -146,11 +144,11 @@ class RegisterTile:
             value = functools.reduce(functools.partial(code.op, tirx.Add), [totals[row, n].value for totals in chains])
             vectors.store_whole(result.memory, result.offset + row * stride + n * tiling.lanes, value, tiling.lanes)
 
-    def _prefetcher(self, height: int, memory: Memory, prefetch: Prefetch | None) -> Callable[[Dim], None]:
+    def _prefetcher(self, height: int, prefetch: Prefetch | None) -> Callable[[Dim], None]:
         """Spreads the requests evenly over all turns, so that the loads never queue behind them."""
         if prefetch is None or height <= _MEMORY_BOUND_ROWS:
             return lambda turn: None
-        code, tiling = self.frame.code, self.tiling
+        code, tiling, memory = self.frame.code, self.tiling, prefetch.panel.memory
         per_turn = tiling.unroll * self.step_size
         lines = -(-per_turn * np.dtype(memory.dtype).itemsize // LINE_BYTES)
         # A short tile comes only from a few rows, so it may be the only one.
@@ -158,7 +156,7 @@ class RegisterTile:
         requests = -(-lines // max(fewest, 1))
         pace = code.let(dims.ceildiv(per_turn, prefetch.tiles * requests))
         turns = dims.product(self.outer) * (self.run // tiling.unroll)
-        start = code.let(prefetch.offset + prefetch.tile * turns * requests * pace)
+        start = code.let(prefetch.panel.offset + prefetch.tile * turns * requests * pace)
 
         def fetch(turn: Dim) -> None:
             for n in range(requests):

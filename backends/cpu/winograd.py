@@ -34,7 +34,6 @@ from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
 from tenon.ir.kernel import Winograd
 from tenon.ir.types import Array
-from tenon.ir.winograd import Transforms, transforms
 
 Read = Callable[[Sequence[Dim]], Register]
 Write = Callable[[Sequence[Dim], Register], None]
@@ -55,7 +54,7 @@ class Convolution:
         op, weights = product.node.op, product.packing
         assert isinstance(op, nn.Conv) and isinstance(weights, Winograd) and product.packed is not None
         self.op, self.weights, self.outputs, self.spans = op, product.packed, weights.outputs, weights.spans
-        self.matrices = [self.transforms(m, taps) for m, taps in zip(self.outputs, weights.shape[2:], strict=True)]
+        self.matrices = weights.matrices
         self.points, self.channels = math.prod(self.spans), weights.shape[1]
 
         batch, _, self.space = op.split(product.node.output.shape)
@@ -76,9 +75,6 @@ class Convolution:
         self.sum_plane = plane_size(self.block_tiles * self.tiling.width, product.computed)
         self.inputs = frame.scratch(self.factors, self.points * self.input_plane)
         self.sums = frame.scratch(product.computed, self.points * self.sum_plane)
-
-    def transforms(self, outputs: int, taps: int) -> Transforms:
-        return transforms(outputs, taps)
 
     def tiles_in_block(self, problem: Problem) -> int:
         return winograd_block(self.frame.target, self.frame.knobs, self.tiling, problem, self.points)
@@ -140,7 +136,7 @@ class Convolution:
         with code.loop(self.points) as point, code.loop(rows.count) as tile:
             top, height = rows.tile(tile)
             origin = (panel * self.points + point) * size
-            ahead = Prefetch(origin + max(size, self.weight_lead), tile, rows.count)
+            ahead = Prefetch(Place(self.weights, origin + max(size, self.weight_lead)), tile, rows.count)
 
             def left(row: int, outer: Sequence[Dim], channel: Dim) -> Register:
                 return self.vectors.load(self.inputs, point * self.input_plane + (top + row) * self.channels + channel)

@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from support.graphs import check, each_level, random
+from support.graphs import check, each_level, families, random
 from tenon.ir import nn
-
-
-def families(module):
-    return [launch.family for launch in module.launches]
 
 
 def scores(q, k):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tenon
-from support.graphs import check, each_level, random, trace, weights
+from support.graphs import check, each_level, families, random, trace, weights
 from tenon.backends import cpu
 from tenon.ir import nn
 from tenon.ir.kernel import WinogradWeights
@@ -22,10 +22,6 @@ def force_tile(monkeypatch):
         monkeypatch.setattr(cpu.Layouts, "winograd", winograd)
 
     return force
-
-
-def families(module):
-    return [launch.family for launch in module.launches]
 
 
 def scaled(*shape):

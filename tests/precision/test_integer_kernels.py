@@ -10,7 +10,7 @@ import pytest
 
 import tenon
 from support.edge import emulator, run_executable, run_in_node
-from support.graphs import assert_same, check, runnable, trace
+from support.graphs import assert_same, check, on_x86, runnable, trace
 from support.integers import centred, extreme
 from tenon.backends import targets, toolchain
 from tenon.backends.cpu import build, dots
@@ -96,7 +96,7 @@ VNNI_IN_PLAIN_IR += "  ret <16 x i32> %s4\n}\n"
 
 
 @pytest.mark.system
-@pytest.mark.skipif(targets.resolve("native").arch != "x86_64", reason="runs x86 code")
+@on_x86
 def test_vnni_kernels_with_the_instruction_replaced_by_its_definition(monkeypatch, tmp_path):
     vnni, replaced = targets.resolve("x86-64-v4+vnni").using_dot(), []
 
@@ -142,7 +142,7 @@ def test_pmaddubsw_serves_weights_with_few_large_pairs(tmp_path, large, layout, 
     assert f"kernel.{layout}" in sorted(tmp_path.glob("*.mlir"))[-1].read_text()
 
 
-@pytest.mark.skipif(targets.resolve("native").arch != "x86_64", reason="runs x86 code")
+@on_x86
 @pytest.mark.parametrize("level", ["x86-64-v3", pytest.param("x86-64-v4", marks=pytest.mark.full)])
 def test_sums_are_exact_when_most_pairs_are_corrected(monkeypatch, level):
     monkeypatch.setattr(dots, "_MOST_CLIPPED", 1)

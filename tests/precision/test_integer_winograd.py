@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 import tenon
-from support.graphs import assert_same, check, runnable, trace
+from support.graphs import assert_same, check, families, on_x86, runnable, trace
 from support.integers import centred, extreme
-from tenon.backends import cpu, targets
+from tenon.backends import cpu
 from tenon.ir import nn
 from tenon.ir.interpreter import interpret
 from tenon.ir.kernel import WinogradIntegers
 
 SAME = ((1, 1), (1, 1))
-on_x86 = pytest.mark.skipif(targets.resolve("native").arch != "x86_64", reason="runs x86 code")
 
 
 @pytest.fixture
@@ -24,7 +23,7 @@ def force_tile(monkeypatch):
 
 
 def is_winograd(module):
-    return "winograd" in [launch.family for launch in module.launches]
+    return "winograd" in families(module)
 
 
 @on_x86

@@ -16,6 +16,7 @@ from tenon.ir.types import BF16, F16, is_float
 EXACT_OPTIMIZERS = [name for name in tenon.OPTIMIZERS if name != "auto_mixed_precision"]
 LEVELS = ("x86-64-v3", "x86-64-v4", "aarch64")
 each_level = pytest.mark.parametrize("target", [*LEVELS[:2], pytest.param(LEVELS[2], marks=pytest.mark.full)])
+on_x86 = pytest.mark.skipif(targets.resolve("native").arch != "x86_64", reason="runs x86 code")
 
 
 def runnable(name):
@@ -85,6 +86,10 @@ def check(function, *inputs, target="native", sizes=({},), optimizers=None):
             with tenon.Session(module, threads=threads) as session:
                 assert_same(session.run(feeds), expected)
     return module
+
+
+def families(module):
+    return [launch.family for launch in module.launches]
 
 
 def holdings(session):
