@@ -17,6 +17,7 @@ from tenon.errors import InputError, OutOfMemoryError, did_you_mean
 from tenon.runtime.dim_names import DimNames
 from tenon.runtime.exchange import arrays, dlpack
 from tenon.runtime.exchange.recycling import LARGE_BYTES, Recycler
+from tenon.runtime.exchange.small_calls import SMALL_BYTES, SmallCall
 from tenon.runtime.interrupts import Interrupts
 from tenon.runtime.manifest import DTYPE_CODES, MAX_RANK
 from tenon.runtime.native import (
@@ -35,6 +36,7 @@ Shape = tuple[int, ...]
 
 _ABSENT = object()
 _DENSE_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS and NPY_ARRAY_ALIGNED
+_REPEATS_BEFORE_BUFFERS = 8  # Setting them up costs about what this many calls then save.
 _STRIDE = ctypes.sizeof(Tensor)
 # For each rank, writes a tensor's rank, flags, reserved field and shape.
 _WRITE_SHAPE = [struct.Struct(f"=iI4x{rank}q").pack_into for rank in range(MAX_RANK + 1)]
@@ -77,8 +79,17 @@ class Context:
         self._all_recyclers = [Recycler(info.dtype) for info in manifest.outputs]
         self._recyclers: list[Recycler | None] = []
         self._takes_offers, self._late_sizes = library.takes_offers, [0] * len(manifest.outputs)
+        self._may_keep_buffers, self._repeats = settings.recycles and not settings.device.is_gpu, 0
+        self._small_call: SmallCall | None = None
 
     def run(self, feeds: dict[str, Any]) -> dict[str, NDArray[Any]]:
+        if (small_call := self._small_call) is not None:
+            if (answer := small_call.run(feeds)) is not None:
+                return answer
+            self._small_call, self._repeats = None, 0
+            if small_call.status:
+                raise self._failure(small_call.status)
+
         words = self._input_words
         alive = []  # Keeps the inputs alive during the call.
         shapes: list[Shape | None] = []
@@ -133,7 +144,22 @@ class Context:
         for position in late:
             name = self._outputs[position][0]
             results[name] = self._late_output(position, results[name])
+        self._repeats += 1
+        if self._repeats == _REPEATS_BEFORE_BUFFERS and self._may_keep_buffers and not late:
+            self._small_call = self._through_buffers(results) if sum(x.nbytes for x in alive) <= SMALL_BYTES else None
         return results
+
+    def _through_buffers(self, results: dict[str, NDArray[Any]]) -> SmallCall:
+        """A call like the last, with copies of its structs that point at buffers of their own."""
+        tensors_in, tensors_out = (type(x).from_buffer_copy(x) for x in (self._input_tensors, self._output_tensors))
+        inputs, outputs = {}, {name: np.empty_like(array) for name, array in results.items()}
+        for (name, dtype, _, _), shape, tensor in zip(self._inputs, self._input_shapes or (), tensors_in):
+            if shape is not None:
+                inputs[name] = empty(shape, dtype)
+                tensor.data = address(inputs[name])
+        for buffer, tensor in zip(outputs.values(), tensors_out, strict=True):
+            tensor.data = address(buffer)
+        return SmallCall(inputs, outputs, self._library.bind("run", self._handle, tensors_in, tensors_out))
 
     def _offer(self, position: int, inputs: list[NDArray[Any]]) -> NDArray[Any] | None:
         """Memory as large as the output was last time. If it fits, it saves a copy."""
@@ -217,7 +243,7 @@ class Context:
 
     def _describe(self, shapes: list[Shape | None]) -> None:
         """Puts new input shapes into the structs, and finds the output shapes that follow."""
-        self._input_shapes = None
+        self._input_shapes, self._repeats = None, 0
         words = self._input_words
         for offset, shape in zip(self._rank_offsets, shapes, strict=True):
             if shape is None:
