@@ -154,3 +154,34 @@ def test_mistakes(proto, tmp_path):
     for names, feeds, problem in [(["yy"], {"x": X}, "Did you mean 'y'"), (None, {}, "missing input 'x'")]:
         with pytest.raises(tenon.InputError, match=problem):
             session.run(names, feeds)
+
+
+def options_with(method, *arguments):
+    options = onnxruntime.SessionOptions()
+    getattr(options, method)(*arguments)
+    return options
+
+
+def test_weights_in_the_options_replace_the_files(tmp_path):
+    content = model("(float[n,3] x) => (float[n,3] y) { y = Mul(x, w) }", w=X[0]).SerializeToString()
+    for w in (X[1], X[0], -X[1]):  # The cache must tell them apart.
+        options = options_with("add_initializer", "w", value := onnxruntime.OrtValue.ortvalue_from_numpy(w))
+        options.optimized_model_filepath = kept = str(tmp_path / "optimised.onnx")
+        with pytest.warns(UserWarning, match="optimized_model_filepath"):
+            np.testing.assert_array_equal(tenon.InferenceSession(content, options).run(None, {"x": X})[0], X * w)
+        assert options.optimized_model_filepath == kept and not list(tmp_path.iterdir())
+
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(X)
+    with pytest.raises(tenon.InputError, match=r"give 'w' as float\[2, 3\], but the model has float\[3\]"):
+        tenon.InferenceSession(content, options_with("add_initializer", "w", value))
+
+
+def test_external_weights_in_the_options_are_refused(tmp_path):
+    proto, path = model("(float[n,3] x) => (float[n,3] y) { y = Mul(x, w) }", w=X[0]), tmp_path / "model.onnx"
+    onnx.save(proto, path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    plain = tenon.InferenceSession(path, onnxruntime.SessionOptions())
+    np.testing.assert_array_equal(plain.run(None, {"x": X})[0], X * X[0])
+    value, data = onnxruntime.OrtValue.ortvalue_from_numpy(X[1]), X[1].tobytes()
+    for given in (("", ["w"], [value]), ("_from_files_in_memory", ["w.bin"], [data], [len(data)])):
+        with pytest.raises(tenon.InputError, match="add_external_initializers"):
+            tenon.InferenceSession(path, options_with(f"add_external_initializers{given[0]}", *given[1:]))

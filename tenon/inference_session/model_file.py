@@ -17,6 +17,7 @@ from tenon import stored_modules
 from tenon.backends import cache
 from tenon.backends.targets import Target
 from tenon.errors import ModelError
+from tenon.inference_session.given_weights import PROBE_DATA, GivenWeight, given_weights, is_onnx_runtimes
 from tenon.runtime.files import MODEL, note_read, require_regular
 from tenon.runtime.model_facts import ModelFacts
 from tenon.runtime.module import Module
@@ -26,7 +27,7 @@ from tenon.specialising import Constants, Shapes
 class ModelFile:
     """It keeps the content, since an application may delete its file as soon as it has a session."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, options: Any) -> None:
         self._path: Path | None = None
         if isinstance(source, bytes | bytearray | memoryview):
             self._content = bytes(source)
@@ -39,29 +40,42 @@ class ModelFile:
         facts, _, locations = cache.cached("facts", self._key, self._describe).partition(b"\n")
         self.facts, self._locations = ModelFacts.from_bytes(facts), json.loads(locations)
         self._data_digests = self._digests_of_data()
-        self._fixed_key = f"{self._key} {self._data_digests}"
+        self._given = self._weights_in(options)
+        digests = [(name, x, hashlib.sha256(x.raw_data).digest()) for name, x in self._given.items()]
+        self._weights_key = f"{self._key} {self._data_digests} {digests}"
 
     def module(self, target: Target, shapes: Shapes, constants: Constants) -> Module:
         if self._uses_registered_ops():
             return self._compile(target, shapes, constants)
         values = [(name, x.dtype.name, x.shape, hashlib.sha256(x.tobytes()).digest()) for name, x in constants.items()]
-        entry = cache.entry("modules", repr((self._key, self._data_digests, target, shapes, values)))
+        entry = cache.entry("modules", repr((self._weights_key, target, shapes, values)))
         if (module := stored_modules.find(entry)) is None:
             stored_modules.keep(entry, module := self._compile(target, shapes, constants))
         return module
 
     def fixed_inputs(self) -> list[str]:
         """Those whose values an earlier session had to compile in. Finding that out again would take the compiler."""
-        return [] if self._uses_registered_ops() else json.loads(cache.lookup("fixed", self._fixed_key) or "[]")
+        return [] if self._uses_registered_ops() else json.loads(cache.lookup("fixed", self._weights_key) or "[]")
 
     def note_fixed_inputs(self, names: Collection[str]) -> None:
         if not self._uses_registered_ops():
-            cache.store("fixed", self._fixed_key, json.dumps(sorted(names)).encode())
+            cache.store("fixed", self._weights_key, json.dumps(sorted(names)).encode())
 
     def _uses_registered_ops(self) -> bool:
         """If so, the file does not decide the module. Any standard op counts, since it may define one that is used."""
         registered = getattr(sys.modules.get("tenon.custom_ops"), "REGISTERED", ())
         return any(not domain or [domain, op_type] in self.facts.ops for domain, op_type in registered)
+
+    def _weights_in(self, options: Any) -> dict[str, GivenWeight]:
+        if not is_onnx_runtimes(options):
+            return {}
+        probe = cache.cached("probes", self._key, self._probe)
+        return given_weights(options, probe) if probe else {}
+
+    def _probe(self) -> bytes:
+        from tenon.frontend.onnx.files import loader, replacing
+
+        return replacing.probe(loader.load_model(self._content).proto, PROBE_DATA)
 
     def _describe(self) -> bytes:
         from tenon.frontend.onnx import describing
@@ -75,9 +89,12 @@ class ModelFile:
 
     def _compile(self, target: Target, shapes: Shapes, constants: Constants) -> Module:
         from tenon import compiler
+        from tenon.frontend.onnx.files import loader, replacing
 
         path = self._path if self._locations else None  # External data is found only beside a path.
-        module = compiler.compile(compiler.import_model(path or self._content, shapes, constants), target.name)
+        model = loader.load_model(path or self._content)
+        replacing.replace_weights(model.proto, {name: vars(x) for name, x in self._given.items()})
+        module = compiler.compile(compiler.import_model(model, shapes, constants), target.name)
         if path and (_read(path) != self._content or self._digests_of_data() != self._data_digests):
             raise ModelError(f"{path} or its external data has changed since the session was opened")
         return module

@@ -59,7 +59,8 @@ class InferenceSession:
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
-        placement, model, threads = place(providers, provider_options), ModelFile(self._source), self._threads
+        placement, threads = place(providers, provider_options), self._threads
+        model = ModelFile(self._source, self._options)
         sized = _shapes_with(self._sizes, model.facts.inputs)
         self._run = _runner(
             model,

@@ -16,8 +16,6 @@ from tenon.errors import ModelError
 from tenon.frontend.onnx.files import external_data, hub
 from tenon.runtime.files import MODEL, note_read, text_of
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
-
 _TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 _MAX_PROTOBUF_BYTES = 2**31 - 1
 _MAX_BRACKETS = 200
@@ -54,8 +52,13 @@ class LoadedModel:
         return self.path.stem if self.path else self.proto.graph.name or "model"
 
 
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | LoadedModel
+
+
 def load_model(source: ModelSource) -> LoadedModel:
     """External data stays on disk until `tensors.to_array` asks for it."""
+    if isinstance(source, LoadedModel):
+        return source
     if isinstance(source, onnx.ModelProto):
         return LoadedModel(_checked(source, "the model"))
     if isinstance(source, bytes | bytearray | memoryview):
