@@ -11,7 +11,8 @@ from tenon.backends.cuda.layouts import Layouts as CudaLayouts
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.targets import Target
 from tenon.ir.kernel import KernelBody
-from tenon.ir.packed_weights import Interleaved, WinogradIntegers
+from tenon.ir.packed_weights import Interleaved
+from tenon.ir.winograd_weights import WinogradIntegers
 
 
 def layouts(target: Target) -> CpuLayouts | CudaLayouts:

@@ -35,7 +35,7 @@ from tenon.errors import ArtifactError
 from tenon.ir import dims
 from tenon.ir.choices import ANY_SIZE, Knobs, Parameters, Variant
 from tenon.ir.kernel import KernelBody
-from tenon.ir.packed_weights import WinogradIntegers
+from tenon.ir.winograd_weights import WinogradIntegers
 
 _SCHEDULES = {
     "matmul": contractions.schedule,

@@ -16,8 +16,9 @@ from tenon.backends.targets.instructions import Dot
 from tenon.ir import nn
 from tenon.ir.choices import Choice, Knobs
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.packed_weights import CorrectedPairs, IntegerPanels, WinogradIntegers, WinogradWeights
+from tenon.ir.packed_weights import CorrectedPairs, IntegerPanels
 from tenon.ir.types import F32, I16, Array, DType
+from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
 
 _WORTHWHILE = 0.9
 _MOST_CORRECTED = 0.013

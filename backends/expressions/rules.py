@@ -21,15 +21,9 @@ from tenon.ir.kernel import KernelBody
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
-from tenon.ir.packed_weights import (
-    CorrectedPairs,
-    Interleaved,
-    PackedWeights,
-    Unpack,
-    WinogradIntegers,
-    WinogradWeights,
-)
+from tenon.ir.packed_weights import CorrectedPairs, Interleaved, PackedWeights, Unpack
 from tenon.ir.types import CODED_BITS, F32, I32, I64, U8, DType, compute_type, is_integer
+from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
 
 Rule = Callable[..., TeTensor]
 """`rule(algorithm, op, result, *operands)` gives the stage of the result."""

@@ -1,4 +1,4 @@
-"""Descriptions of CPUs and GPUs. Schedules derive all their parameters from these."""
+"""The table of targets, and the choice of one by name or for a machine."""
 
 from __future__ import annotations
 
@@ -7,67 +7,19 @@ import functools
 import platform
 import struct
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from tenon.backends.targets import gpu_probe, instructions, platforms
-from tenon.backends.targets.gpus import GPUS, Gpu
-from tenon.backends.targets.instructions import Dot
-from tenon.backends.targets.platforms import Platform
+from tenon.backends.targets import gpu_probe, platforms
+from tenon.backends.targets.gpus import GPUS
+from tenon.backends.targets.target import KIB, Target
+from tenon.backends.targets.web import WEB_TARGETS
 from tenon.errors import TargetError, did_you_mean
 from tenon.runtime.architectures import architecture
 
-KIB = 1024
-
-
-@dataclass(frozen=True)
-class Target:
-    name: str
-    arch: str
-    llvm_triple: str
-    zig_triple: str
-    cpu: str
-    """LLVM's name for it."""
-    features: tuple[str, ...]
-    """What the kernels need beyond the architecture's baseline, checked before any of them runs."""
-    vector_bytes: int
-    registers: int
-    has_fma: bool
-    l2_bytes: int = 512 * KIB
-    llvm_attributes: tuple[str, ...] = ()
-    c_cpu: str = "baseline"
-    """Zig's name for the CPU that the runtime is compiled for. It must run where the kernels cannot, to say so."""
-    levels: tuple[Target, ...] = ()
-    """If there are any, each has its own kernels in the library, and the last that the CPU runs is chosen at load."""
-    dot: str = ""
-    """The CPU feature, if it has one, that multiplies four pairs of bytes at once. Only modules that use it need it."""
-    gpu: Gpu | None = None
-    """If there is one, the kernels run on it, and the rest describes the CPU that launches them."""
-
-    @property
-    def dots(self) -> list[Dot]:
-        """The instructions that a module for it may use, from the best down."""
-        return instructions.available(self.arch, (*self.features, self.dot))
-
-    def dot_for(self, run: int) -> Dot:
-        """The instruction for weights that are laid out in this run. Only the best one's run brings in `dot`."""
-        return next(dot for dot in (self.dots[0], *instructions.available(self.arch, self.features)) if dot.run == run)
-
-    def using_dot(self) -> Target:
-        tuning = [attribute for dot in self.dots for attribute in dot.llvm_attributes]
-        attributes = *self.llvm_attributes, f"+{self.dot}", *tuning
-        return replace(self, features=(*self.features, self.dot), llvm_attributes=attributes)
-
-    @property
-    def platform(self) -> Platform:
-        return Platform(self.zig_triple, self.c_cpu)
-
-    @property
-    def is_edge(self) -> bool:
-        """Whether its devices are usually short of memory, so that larger weights must be asked for."""
-        return self.arch != "x86_64" and self.gpu is None
+__all__ = ["BOARDS", "KIB", "TARGETS", "Target", "for_gpu", "of_machine", "resolve"]
 
 
 def _x86(name: str, features: tuple[str, ...], vector_bytes: int, registers: int, l2_bytes: int) -> Target:
@@ -106,11 +58,7 @@ TARGETS: dict[str, Target] = {
             *("riscv64", "riscv64", "riscv64-unknown-linux-gnu", "riscv64-linux-gnu.2.27", "generic-rv64", ()),
             *(4, 32, True, 512 * KIB, ("+m", "+a", "+f", "+d", "+c"), "baseline_rv64"),
         ),
-        # The engine maps its values to the registers of a CPU that is not known, so the fewer are assumed.
-        Target(
-            *("wasm32", "wasm32", "wasm32-unknown-unknown-wasm", "wasm32-freestanding", "generic", ()),
-            *(16, 16, False, 512 * KIB, ("+simd128",), "generic+simd128"),
-        ),
+        *WEB_TARGETS,
         # It has no cache. The size given for one only bounds the blocks that are kept in scratch memory.
         Target(
             *("cortex-m4", "armv7em", "thumbv7em-unknown-none-eabihf", "thumb-freestanding-eabihf", "cortex-m4", ()),

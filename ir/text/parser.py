@@ -22,7 +22,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import tenon.ir.block_weights
-import tenon.ir.exec  # noqa: F401  (registers its ops and those of the dialects that it builds on)
+import tenon.ir.exec
+import tenon.ir.winograd_weights  # noqa: F401  (these register their ops, and those that they build on)
 from tenon.errors import TenonError
 from tenon.ir.core import OPS, Block, Graph, Node, Op, Value
 from tenon.ir.nn.elementwise import KINDS, Elementwise

@@ -8,9 +8,9 @@ import numpy as np
 from tenon.ir import nn
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
-from tenon.ir.packed_weights import Winograd
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import is_float
+from tenon.ir.winograd_weights import Winograd
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import only_widens, stored_constant, widened_again
 

@@ -31,8 +31,8 @@ from tenon.backends.expressions.rules import padded_input
 from tenon.backends.targets import KIB
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
-from tenon.ir.packed_weights import Winograd
 from tenon.ir.types import Array
+from tenon.ir.winograd_weights import Winograd
 
 Read = Callable[[Sequence[Dim]], Register]
 Write = Callable[[Sequence[Dim], Register], None]

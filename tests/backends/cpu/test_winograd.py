@@ -7,8 +7,8 @@ import tenon
 from support.graphs import check, each_level, families, random, trace, weights
 from tenon.backends.cpu.layouts import Layouts
 from tenon.ir import nn
-from tenon.ir.packed_weights import WinogradWeights
 from tenon.ir.types import F32
+from tenon.ir.winograd_weights import WinogradWeights
 
 ON = {"winograd": True}
 
