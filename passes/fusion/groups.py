@@ -16,11 +16,13 @@ from tenon.ir.core import Block, Node, Value
 from tenon.ir.packed_weights import KernelWeights
 from tenon.ir.traits import Read, traits
 from tenon.ir.winograd_weights import Winograd
+from tenon.passes.fusion.directions import crossing_transposes
 from tenon.passes.fusion.rematerialize_masks import steps_of_pattern
 from tenon.passes.patterns import only_widens
 
 MAX_MEMBERS = 64
 _MAX_ROW_PASSES = 3
+_MAX_REGROUPINGS = 4
 _WIDEST_VECTOR = 16
 _CHEAP = {"add", "sub", "mul", "max", "min", "neg", "abs"}
 _HOISTED = {*_CHEAP, "div", "sqrt", "log1p"}
@@ -208,6 +210,18 @@ def find_users(block: Block) -> dict[Value, list[Node | None]]:
 
 def find_groups(block: Block, fuse: bool, views: bool) -> dict[Node, Group]:
     """The group of each node that computes something. With `views`, a reshape alone computes nothing."""
+    apart: set[Node] = set()
+    for _ in range(_MAX_REGROUPINGS):
+        groups = _group(block, fuse, views, apart)
+        crossing = {node for group in set(groups.values()) for node in crossing_transposes(group.members[::-1])}
+        if crossing <= apart:
+            break
+        apart |= crossing
+    return groups
+
+
+def _group(block: Block, fuse: bool, views: bool, apart: set[Node]) -> dict[Node, Group]:
+    """The nodes in `apart` do not join their readers."""
     users = find_users(block)
     groups: dict[Node, Group] = {}
     order = {node: position for position, node in enumerate(block.nodes)}
@@ -221,7 +235,7 @@ def find_groups(block: Block, fuse: bool, views: bool) -> dict[Node, Group]:
             continue
         if node not in groups:
             readers = {groups.get(user) if user else None for user in users[node.output]}
-            reader = readers.pop() if len(readers) == 1 else None
+            reader = readers.pop() if len(readers) == 1 and node not in apart else None
             if reader is not None and (isinstance(node.op, KernelWeights) or (fuse and reader.accepts(node))):
                 groups[node] = reader
             elif views and isinstance(node.op, nn.Reshape):

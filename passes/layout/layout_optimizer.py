@@ -41,6 +41,8 @@ def choose_layouts(graph: Graph, options: Options) -> Changes:
         moved = [x for x in node.inputs if x in restoring]
         if not moved or len(node.outputs) != 1 or (op := _for_channels_last(node)) is None:
             return None
+        if type(op) is nn.Reshape:
+            return restore(emit(op, _move(moved[0], moved[0].rank)))
         rank = node.output.rank
         if any(x.rank != rank for x in moved):
             return None
@@ -94,6 +96,8 @@ def _for_channels_last(node: Node) -> Op | None:
             return op
         case nn.Retype(shape) | nn.Broadcast(shape):
             return type(node.op)(_last(shape))
+        case nn.Reshape(shape) if node.inputs[0].rank >= 3 and node.inputs[0].shape[:2] == shape[:2]:
+            return nn.Reshape(_last(shape))  # as between an image and a sequence of its pixels
         case nn.Slice(starts, sizes, steps):
             return nn.Slice(_last(starts), _last(sizes), _last(steps))
         case nn.Pad(before, after):

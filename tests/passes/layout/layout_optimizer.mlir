@@ -46,6 +46,21 @@
   "tenon.yield"(%y)
 })
 
+// ----- a sequence of pixels becomes an image, and is resized, with its channels still last
+// CHECK-NOT: nn.transpose
+// CHECK: "nn.gather"{{.*}}axis = 2
+// CHECK-NOT: nn.transpose
+// CHECK: "nn.pool"
+"tenon.graph"() ({
+^bb0(%x: tensor<1x6x4xf32>):
+  %i = "nn.constant"() {value = dense<[0, 0, 2]> : tensor<3xi64>}
+  %a = "nn.transpose"(%x) {perm = [0, 2, 1]}
+  %b = "nn.reshape"(%a) {shape = [1, 4, 2, 3]}
+  %c = "nn.gather"(%b, %i) {axis = 3}
+  %y = "nn.pool"(%c) {strides = [1, 1], dilations = [1, 1], before = [0, 0], after = [0, 0], channels_last = false, kind = "max", window = [2, 2]}
+  "tenon.yield"(%y)
+})
+
 // ----- not a graph without windows
 "tenon.graph"() ({
 ^bb0(%x: tensor<1x2x3x4xf32>):
