@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.ir import Call
 
 from tenon.backends.cuda.code import Code, Memory, Scalar, c_type, literal
-from tenon.backends.expressions import indices
+from tenon.backends.expressions import indices, scalars
 from tenon.backends.expressions.algorithm import Algorithm, Bindings
 from tenon.backends.expressions.emitter import ExpressionEmitter, dtype_of
 from tenon.ir import dims
@@ -98,6 +98,8 @@ class Emitter(ExpressionEmitter[Scalar]):
         return self.code.keep(form.format(*operands), dtype)
 
     def function(self, name: str, *operands: Scalar) -> Scalar:
+        if name == "sigmoid":
+            return self.apply(scalars.sigmoid, *operands)
         dtype = operands[0].dtype
         function = {"float32": f"{name}f", "float64": name}.get(dtype, f"integer_{name}")
         return self.code.keep(f"{function}({', '.join(map(str, operands))})", dtype)

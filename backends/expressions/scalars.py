@@ -14,7 +14,7 @@ from tvm import tirx
 
 from tenon.errors import UnsupportedError
 from tenon.ir.nn.elementwise import cast_range
-from tenon.ir.types import BF16, BOOL, CODED_BITS, F16, DType, compute_type, is_float
+from tenon.ir.types import BF16, BOOL, CODED_BITS, F16, F32, DType, compute_type, is_float
 
 Scalar: TypeAlias = Any
 REQUIRE = "tenon.require"
@@ -122,6 +122,11 @@ def _negate(x: Scalar) -> Scalar:
     return tirx.Sub(like(x, -0.0), x)
 
 
+def sigmoid(x: Scalar) -> Scalar:
+    """For a back end or a type that has no such function of its own."""
+    return tirx.Div(like(x, 1), tirx.Add(like(x, 1), function("exp", _negate(x))))
+
+
 def _absolute(x: Scalar) -> Scalar:
     return function("fabs", x) if is_float(dtype_of(x)) else tirx.Select(tirx.LT(x, like(x, 0)), _negate(x), x)
 
@@ -181,7 +186,7 @@ _KINDS: dict[str, Callable[..., Scalar]] = {
     "max": maximum,
     "min": minimum,
     "round": lambda x: function("rint", x),
-    "sigmoid": lambda x: tirx.Div(like(x, 1), tirx.Add(like(x, 1), function("exp", _negate(x)))),
+    "sigmoid": lambda x: function("sigmoid", x) if dtype_of(x) == F32 else sigmoid(x),
     "not": _logical(tirx.Not, tirx.BitwiseNot),
     "and": _logical(tirx.And, tirx.BitwiseAnd),
     "or": _logical(tirx.Or, tirx.BitwiseOr),

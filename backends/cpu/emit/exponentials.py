@@ -52,6 +52,23 @@ def _exp(code: Code, x: Register) -> Register:
     return result
 
 
+def _sigmoid(code: Code, x: Register) -> Register:
+    """With e^-x = 2^n * (even + odd) / (even - odd), the sigmoid's own division is the only one.
+
+    The exponent is counted in eighths, which keeps both sums below 1, so that only the scale can overflow.
+    """
+    x, rounder, rate = clamp(code, x, -88.8, 30), (ROUNDER_32 + 127) / 8, -1 / (8 * math.log(2))
+    biased = code.multiply_add(x, rate, rounder)
+    rest = code.multiply_add(x, rate, code.op(tirx.Sub, rounder, biased))
+    # The Pade approximant of degree 3 has 1 + r^2 / 10 and r / 2 + r^3 / 120, for r = rest * step.
+    step = 8 * math.log(2)
+    even = code.multiply_add(rest, rest, 10 / step**2)
+    odd = code.op(tirx.Mul, rest, code.multiply_add(even, step / 12, 25 / (6 * step)))
+    scale = code.op(tirx.LShift, code.convert(tirx.reinterpret, "uint32", biased), 23)
+    top, bottom = code.op(tirx.Add, even, odd), code.op(tirx.Sub, even, odd)
+    return code.op(tirx.Div, bottom, code.multiply_add(top, code.convert(tirx.reinterpret, "float32", scale), bottom))
+
+
 def _expm1(code: Code, x: Register) -> Register:
     """Near 0, the polynomial without its leading 1. Elsewhere nothing cancels."""
     is_small = code.op(tirx.LT, absolute(code, x), math.log(2) / 2)
@@ -148,6 +165,7 @@ def _saturating(top: Sequence[float], bottom: Sequence[float], reach: float) -> 
 
 FITTED: dict[str, Callable[..., Register]] = {
     "exp": _exp,
+    "sigmoid": _sigmoid,
     "normcdf": _normcdf,
     "expm1": _expm1,
     "log": _log,

@@ -86,6 +86,15 @@ def test_fitted_functions_keep_their_documented_error(target, kind, exact, reach
     assert module.run({"x0": far})["y0"].tolist() == ([0] * 3 + [np.inf] * 3 if kind == "exp" else [-1] * 3 + [1] * 3)
 
 
+def test_sigmoid_keeps_its_documented_error():
+    module = tenon.compile(trace(lambda x: nn.elementwise("sigmoid", x), ("n",)))
+    x = np.linspace(-87, 40, 400_001).astype(np.float32)
+    error = module.run({"x0": x})["y0"] * (1 + np.exp(-x.astype(np.float64))) - 1
+    assert (abs(error) < 3e-7 + 1.4e-8 * np.maximum(-x, 0)).all()
+    far = np.array([-np.inf, -1e30, -200, 0, 200, 1e30, np.inf, np.nan], np.float32)
+    np.testing.assert_array_equal(module.run({"x0": far})["y0"], [0, 0, 0, 0.5, 1, 1, 1, np.nan])
+
+
 def test_exp_reaches_the_largest_float():
     check(lambda x: nn.elementwise("exp", x), np.array([88.0, 88.72, 88.73], np.float32))
 
