@@ -22,13 +22,13 @@ from tenon.backends.cpu.matmul.microkernel import Place, Prefetch, Rows
 from tenon.backends.cpu.matmul.product import Product
 from tenon.backends.cpu.matmul.staging import Staging
 from tenon.backends.cpu.matmul.tiling import Tiling, cached_count, lead, typical
-from tenon.backends.cpu.schedules import columns, maps
+from tenon.backends.cpu.schedules import columns, maps, narrow_groups
 from tenon.backends.cpu.schedules.rows import is_costly
 from tenon.backends.expressions import indices
-from tenon.ir import dims
+from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
 
-_CHAINS, _WIDEST_STRIP = 4, 8
+_CHAINS, _WIDEST_STRIP = 4, 12
 """In vectors."""
 _L2S_IN_L3 = 6
 _LEAST_BAND_TILES = 8
@@ -46,7 +46,9 @@ def schedule(frame: Frame) -> Dim:
     is_one_line = all(isinstance(product.shape[axis], int) for axis in axes[1:]) or product.rows_are_evenly_spaced()
     line_axes, row_axes = ([], axes) if is_one_line else (axes[:-1], axes[-1:])
     tiled = functools.partial(_write, product, product.tiling(product.size(row_axes)), line_axes, row_axes)
-    if product.packing is None and product.right_lies_in_rows() and (total := columns.find_total(frame)) is not None:
+    if narrow_groups.fits(product):
+        narrow_groups.write(product)
+    elif product.packing is None and product.right_lies_in_rows() and (total := columns.find_total(frame)) is not None:
         # One row would read each packed element only once.
         margin = dims.minimum(1 - product.size(axes), product.columns - columns.SHORTEST_ROW)
         frame.code.choose(margin, lambda: columns.write(frame, total), tiled)
@@ -79,7 +81,9 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
 
     line = Rows(frame, product.size(row_axes), tiling.rows)
     tiles = code.let(product.size(line_axes) * line.count)
-    bands = 1 if blocks == 1 else _count_bands(product, tiling, tiles)
+    # The groups of a convolution share each pixel's cache lines, so they take turns within a band.
+    groups = product.size(batch_axes) if isinstance(product.node.op, nn.Conv) and product.packed else 1
+    bands = 1 if blocks == groups == 1 else _count_bands(product, tiling, tiles, typical(groups))
     per_band = code.let(dims.ceildiv(tiles, bands))
 
     strips_outside = per_block > 1 and not staging and knobs.pick("strips_outside", 0, (1,), lambda on: 1 + on / 20)
@@ -89,7 +93,10 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     visits = product.size(batch_axes) * bands * blocks
     start, end = frame.share(visits * per_band)
     with code.loop(code.let(dims.ceildiv(end, per_band)), code.let(start // per_band), limit=visits) as visit:
-        batch, band, block = indices.unflatten(visit, [product.size(batch_axes), bands, blocks])
+        if groups == 1:
+            batch, band, block = indices.unflatten(visit, [product.size(batch_axes), bands, blocks])
+        else:
+            band, batch, block = indices.unflatten(visit, [bands, groups, blocks])
         index = product.place(product.origin, batch_axes, batch)
         first_strip = code.let(block * per_block)
         is_even = strip_count % per_block == 0
@@ -145,10 +152,15 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
 
 
 def _panels_finished_together(product: Product, tiling: Tiling) -> int:
-    """A function such as GELU is one long chain for each vector. Only several vectors side by side fill the units."""
-    groups = [n for n in (2, 4) if product.columns % (n * tiling.width) == 0 and n * tiling.vectors <= _WIDEST_STRIP]
+    """A function such as GELU is one long chain for each vector. Only many vectors in a row fill the units."""
+    groups = [
+        n for n in (2, 3, 4, 6) if product.columns % (n * tiling.width) == 0 and n * tiling.vectors <= _WIDEST_STRIP
+    ]
     is_chain = any(is_costly(node) for node in product.frame.algorithm.block.nodes)
-    default = next((n for n in groups if is_chain and tiling.vectors < _CHAINS <= n * tiling.vectors), 1)
+    panel_bytes = typical(product.depth) * tiling.width * product.dtype.itemsize
+    cached = [n for n in groups if n * panel_bytes <= product.frame.target.l2_bytes // 4]
+    enough = [n for n in groups if tiling.vectors < _CHAINS <= n * tiling.vectors]
+    default = max([1, *cached, *enough[:1]]) if is_chain else 1
     return product.frame.knobs.pick("strip_panels", default, (1, *groups))
 
 
@@ -159,12 +171,15 @@ def _weights_stay_warm(product: Product) -> bool:
     return weight_bytes <= product.frame.target.l2_bytes * 3 // 4 and rows >= _MANY_ROWS
 
 
-def _count_bands(product: Product, tiling: Tiling, tiles: Dim) -> Dim:
+def _count_bands(product: Product, tiling: Tiling, tiles: Dim, groups: int) -> Dim:
     """A band of rows stays in a cache while the blocks pass by. Threads take whole bands before they take blocks."""
     knobs, l2_bytes, itemsize = product.frame.knobs, product.frame.target.l2_bytes, product.dtype.itemsize
     # Each band reads all the weights again. That costs nothing while they stay in the last cache.
-    weights_stay = product.packed and typical(product.depth * product.columns) * itemsize <= _L2S_IN_L3 * l2_bytes
+    weights_stay = (
+        product.packed and typical(product.depth * product.columns) * groups * itemsize <= _L2S_IN_L3 * l2_bytes
+    )
     band_bytes, depth = l2_bytes // 2 if weights_stay else 4 * l2_bytes, typical(product.depth_shape[-1])
+    depth = depth if groups == 1 else groups * (depth + typical(product.columns))
     fitting = cached_count(knobs, "band", band_bytes, tiling.rows * depth * itemsize, _LEAST_BAND_TILES, tiles)
     fewest = knobs.pick("row_split", 1, (2, 4, 8), splits_work=True)
     return product.code.let(dims.maximum(dims.ceildiv(tiles, fitting), fewest))

@@ -1,7 +1,7 @@
 """The schedule for depthwise convolution and pooling with channels last.
 
 for each band of columns, and each line of outputs:    shared among threads
-    for each strip of neighbouring outputs in the band, and each vector of channels:
+    for each strip of neighbouring outputs in the band, and each vector or two of channels:
         for each line of the window that lies inside the input:
             update every total in the strip, loading each input once
         apply the fused ops, and store the strip
@@ -17,7 +17,9 @@ from contextlib import ExitStack
 
 from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.emit.reductions import Reduction
+from tenon.backends.cpu.emit.vectors import LINE_BYTES
 from tenon.backends.cpu.matmul.tiling import cached_count, lead, typical
+from tenon.backends.cpu.schedules.rows import is_costly
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Window
 from tenon.ir import dims, nn
@@ -25,7 +27,7 @@ from tenon.ir.dims import Dim
 from tenon.ir.types import compute_type
 
 _MAX_UNROLLED_TAPS = 16
-_LONGEST_STRIP = 8
+_SHORTEST_STRIP, _LONGEST_STRIP = 4, 8
 _STRIPS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 _FLOPS_PER_OUTPUT = 16
 
@@ -51,13 +53,28 @@ class _Strips:
         self.op, self.shape, self.space = op, window.node.output.shape, window.node.inputs[0].shape[1:-1]
         self.stage = frame.algorithm.stages[window.node.output]
         self.taps = typical(window.size[-1])
+        self.width = frame.lanes * self._vectors()
         # The strip's totals and one line of weights share the registers.
-        fitting = max(frame.target.registers - self.taps - 1, 4)
+        fitting = max(frame.target.registers * frame.lanes // self.width - self.taps - 1, _SHORTEST_STRIP)
         choices = [n for n in _STRIPS if n <= fitting + 2]
         longest = frame.knobs.pick("strip", min(_LONGEST_STRIP, fitting), choices, lambda n: 1 + 4 / n**2)
         outputs = self.shape[-2]
         self.length = -(-outputs // -(-outputs // longest)) if isinstance(outputs, int) else longest
-        self.totals = self.code.allocate(compute_type(window.node.output.dtype).name, self.length * frame.lanes)
+
+        # A function such as SiLU is one long chain for each vector, so it waits for the rest of the pixel.
+        self.finishes_pixels = frame.lanes > 1 and any(map(is_costly, frame.algorithm.block.nodes))
+        dtype = compute_type(window.node.output.dtype).name
+        if self.finishes_pixels:
+            self.stride = self.shape[-1] + self.width
+            self.totals = frame.scratch(dtype, self.length * self.stride)
+        else:
+            self.stride, self.totals = self.width, self.code.allocate(dtype, self.length * self.width)
+
+    def _vectors(self) -> int:
+        """Two use more of a cache line while it is there. Pixels that are a power of two apart soon evict it."""
+        lanes, fit = self.frame.lanes, 2 * (self.taps + _SHORTEST_STRIP + 1) <= self.frame.target.registers
+        is_useful = 4 < 4 * lanes < LINE_BYTES and typical(self.shape[-1]) >= 2 * lanes
+        return self.frame.knobs.pick("vectors", 2 if fit and is_useful else 1, (1, 2))
 
     def write(self) -> None:
         code, op, lines = self.code, self.op, self.shape[:-2]
@@ -67,28 +84,43 @@ class _Strips:
         per_band = cached_count(self.frame.knobs, "band", self.frame.target.l2_bytes // 4, strip_bytes, 1, strips)
         bands = dims.ceildiv(strips, per_band)
         start, end = self.frame.share(pieces := dims.product(lines) * bands)
-        with code.loop(end, start, limit=pieces) as piece, ExitStack() as loops:
+        with code.loop(end, start, limit=pieces) as piece:
             batch, band, *line = (code.let(n) for n in indices.unflatten(piece, (lines[0], bands, *lines[1:])))
-            line = [batch, *line]
             last = code.let(dims.minimum((band + 1) * per_band, strips))
-            strip = loops.enter_context(code.loop(last, band * per_band, limit=strips))
-            first = strip * self.length
-            leftmost = first * op.strides[-1] - op.before[-1]
-            rightmost = leftmost + (self.length - 1) * op.strides[-1] + (self.taps - 1) * op.dilations[-1]
-            is_inside = code.less(-1, dims.minimum(leftmost, self.space[-1] - 1 - rightmost))
-            count = code.let(dims.minimum(self.shape[-2] - first, self.length))
-            ranges = [self.taps_inside(axis, position) for axis, position in enumerate(line[1:])]
+            with code.loop(last, band * per_band, limit=strips) as strip:
+                # On x86 the hardware follows the lines better alone.
+                ahead = lead(self.frame.knobs, "lines", int(self.frame.target.is_edge), (1, 2))
+                with self.vectors.prefetching(line[-1] if line else strip, ahead):
+                    self.strip([batch, *line], strip * self.length)
 
-            def channels(channel: Dim) -> None:
-                total = functools.partial(self.total, line, first, channel, ranges)
-                code.branch(is_inside, lambda: total(self.window.inside), lambda: total(self.window.bordered))
-                with code.loop(self.length if self.shape[-2] % self.length == 0 else count) as n:
-                    value = self.vectors.load_whole(self.totals, n * self.frame.lanes, self.vectors.width)
-                    self.frame.finish(self.window.node, self.stage, [*line, first + n, channel], value)
+    def strip(self, line: Sequence[Dim], first: Dim) -> None:
+        code, op, vectors, lanes = self.code, self.op, self.vectors, self.frame.lanes
+        leftmost = first * op.strides[-1] - op.before[-1]
+        rightmost = leftmost + (self.length - 1) * op.strides[-1] + (self.taps - 1) * op.dilations[-1]
+        is_inside = code.less(-1, dims.minimum(leftmost, self.space[-1] - 1 - rightmost))
+        is_whole = self.shape[-2] % self.length == 0
+        count = self.length if is_whole else code.let(dims.minimum(self.shape[-2] - first, self.length))
+        ranges = [self.taps_inside(axis, position) for axis, position in enumerate(line[1:])]
 
-            ahead = lead(self.frame.knobs, "lines", 1, (2,))
-            with self.vectors.prefetching(line[-1] if line[1:] else strip, ahead):
-                self.vectors.sweep(self.shape[-1], [self.frame.lanes], channels)
+        def finish(n: Dim, channel: Dim) -> None:
+            value = vectors.load_whole(self.totals, self.place(n, channel), vectors.width)
+            self.frame.finish(self.window.node, self.stage, [*line, first + n, channel], value)
+
+        def channels(channel: Dim) -> None:
+            total = functools.partial(self.total, line, first, channel, ranges)
+            code.branch(is_inside, lambda: total(self.window.inside), lambda: total(self.window.bordered))
+            if not self.finishes_pixels:
+                with code.loop(count) as n:
+                    finish(n, channel)
+
+        vectors.sweep(self.shape[-1], sorted({self.width, lanes}, reverse=True), channels)
+        if self.finishes_pixels:
+            with code.loop(count) as n:
+                vectors.sweep(self.shape[-1], [4 * lanes, lanes], functools.partial(finish, n))
+
+    def place(self, n: Dim, channel: Dim) -> Dim:
+        """Where a vector of the strip's totals waits."""
+        return n * self.stride + (self.vectors.at_lane(channel, 0) if self.finishes_pixels else 0)
 
     def taps_inside(self, axis: int, position: Dim) -> tuple[Dim, Dim]:
         """The end and the start of the taps that fall inside the input."""
@@ -111,4 +143,4 @@ class _Strips:
             ):
                 strip[n].accumulate(totals[n], [*outer, tap])
         for n, total in enumerate(totals):
-            self.vectors.store_whole(self.totals, n * self.frame.lanes, total.value, self.vectors.width)
+            self.vectors.store_whole(self.totals, self.place(n, channel), total.value, self.vectors.width)

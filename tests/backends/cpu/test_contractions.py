@@ -112,3 +112,17 @@ def test_residual_block_with_dynamic_space(target):
 
     sizes = [{"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 13, "w": 29}, {"n": 1, "h": 64, "w": 50}]
     check(block, ("n", 3, "h", "w"), target=target, sizes=sizes)
+
+
+@pytest.mark.parametrize(
+    "target, groups, inputs, outputs, stride",
+    [("x86-64-v3", 3, 8, 8, 1), ("x86-64-v3", 4, 4, 4, 2), ("x86-64-v3", 3, 2, 6, 1), ("x86-64-v4", 4, 5, 8, 1)],
+)
+def test_groups_with_one_vector_of_outputs(target, groups, inputs, outputs, stride):
+    def layer(x):
+        w, pads = weights(groups * outputs, inputs, 3, 3), ((1, 2), (1, 0))
+        return nn.silu(nn.conv(x, w, (stride, stride), None, pads, groups) + weights(groups * outputs, 1, 1))
+
+    check(layer, (2, groups * inputs, 5, "w"), target=target, sizes=[{"w": 1}, {"w": 24}, {"w": 29}])
+    if target == "x86-64-v4":
+        check(layer, (1, groups * inputs, 3, 13), target=target)

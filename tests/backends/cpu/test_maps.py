@@ -139,3 +139,10 @@ def test_depthwise_strips_at_every_border(target, taps, stride, dilation):
 def test_long_sums_of_equal_values_do_not_drift(shape, axes):
     module = tenon.compile(trace(lambda x: nn.reduce("mean", x, axes), shape))
     np.testing.assert_allclose(module.run({"x0": np.full(shape, 0.1, np.float32)})["y0"], 0.1, rtol=1e-5)
+
+
+def test_depthwise_with_a_costly_activation_and_ragged_channels():
+    def layer(x):
+        return nn.silu(nn.conv(x, weights(45, 1, 3, 3), None, None, ((1, 1), (1, 1)), 45))
+
+    check(layer, (1, 45, 4, "w"), sizes=[{"w": 1}, {"w": 11}])
