@@ -1,17 +1,24 @@
 """Tenon and its peers, each at its best settings for latency, behind one interface."""
 
 import functools
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 import tenon
 from model_inputs import Arrays
 
-# Both peers send telemetry unless they are told not to before their first import.
+# ONNX Runtime and OpenVINO send telemetry unless they are told not to before their first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+
+
+class RefusedError(Exception):
+    """A peer cannot run a model."""
 
 
 class Engine:
@@ -59,5 +66,46 @@ def openvino_engine(path: Path, feeds: Arrays, threads: int) -> Engine:
     return Engine(call, lambda: {port.get_any_name(): array.copy() for port, array in call().items()})
 
 
+def mnn_engine(path: Path, feeds: Arrays, threads: int) -> Engine:
+    """It ends the process on some models, so another process tries it first."""
+    trial = multiprocessing.get_context("spawn").Process(target=_try_mnn, args=(path, feeds))
+    trial.start()
+    trial.join()
+    if trial.exitcode:
+        raise RefusedError
+    return _loaded_in_mnn(path.with_suffix(".mnn"), feeds, threads)
+
+
+def _try_mnn(path: Path, feeds: Arrays) -> None:
+    import _tools  # The converter itself, without the command around it, which reports its use.
+
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    converted = path.with_suffix(".mnn")
+    if not converted.exists():
+        _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", str(path), "--MNNModel", str(converted)])
+    _loaded_in_mnn(converted, feeds, 1).outputs()
+
+
+def _loaded_in_mnn(path: Path, feeds: Arrays, threads: int) -> Engine:
+    import MNN
+
+    manager = MNN.nn.create_runtime_manager(({"backend": 0, "precision": "high", "numThread": threads},))
+    module = MNN.nn.load_module_from_file(str(path), [], [], runtime_manager=manager, shape_mutable=False)
+    info, inputs = module.get_info(), []
+    for name, declared in zip(info["inputNames"], info["inputs"], strict=True):
+        is_float = feeds[name].dtype.kind == "f"  # Its only integers have 32 bits.
+        array = feeds[name].astype(np.float32 if is_float else np.int32)
+        value = MNN.expr.const(array, list(array.shape), MNN.expr.NCHW, MNN.expr.float if is_float else MNN.expr.int)
+        inputs.append(MNN.expr.convert(value, declared.data_format))
+        inputs[-1].fix_as_const()
+
+    def outputs() -> Arrays:
+        results = [MNN.expr.convert(x, MNN.expr.NCHW) for x in module.forward(inputs)]
+        return {name: np.array(x.read()) for name, x in zip(info["outputNames"], results, strict=True)}
+
+    return Engine(functools.partial(module.forward, inputs), outputs)
+
+
 REFERENCE = "onnxruntime"
-PEERS = {REFERENCE: onnxruntime_engine, "openvino": openvino_engine}
+PEERS = {REFERENCE: onnxruntime_engine, "openvino": openvino_engine, "mnn": mnn_engine}

@@ -1,6 +1,7 @@
 """Exports a model from the Hugging Face Hub to one ONNX file. Needs the `bench-export` extra."""
 
 import argparse
+import json
 from typing import Any
 
 import torch
@@ -36,6 +37,24 @@ class _Decoder(torch.nn.Module):
 
 def export_image_classifier(repo: str, path: str) -> None:
     network = transformers.AutoModelForImageClassification.from_pretrained(repo)
+    _export(_Classifier(network), (torch.zeros(1, 3, 224, 224),), path, ["x"], ["y"])
+
+
+def export_seeded(architecture: str, path: str) -> None:
+    """A class of `transformers` for images, at its default sizes. A name may end in `:` and JSON that changes some."""
+    name, _, changes = architecture.partition(":")
+    torch.manual_seed(0)
+    kind = getattr(transformers, name)
+    network = kind(kind.config_class(**json.loads(changes or "{}")))
+    # Without fitted statistics, activations fade to nothing, and denormals would slow some engines.
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            torch.nn.init.uniform_(layer.weight, 0.5, 1)
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+    with torch.no_grad():
+        network.train()(pixel_values=torch.randn(4, 3, 224, 224))
     _export(_Classifier(network), (torch.zeros(1, 3, 224, 224),), path, ["x"], ["y"])
 
 
@@ -87,6 +106,7 @@ def _export(
 
 EXPORTERS = {
     "image-classifier": export_image_classifier,
+    "seeded": export_seeded,
     "speech-encoder": export_speech_encoder,
     "decoder": export_decoder,
     "digit-classifier": export_digit_classifier,

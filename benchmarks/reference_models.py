@@ -220,6 +220,14 @@ MODELS |= {
     ),
     "whisper": Model(Exported("openai/whisper-tiny", "speech-encoder"), {"1x80x3000": inputs.spectrogram}),
 }
+_ARCHITECTURES = {
+    "segformer": 'SegformerForSemanticSegmentation:{"num_labels": 19}',
+    "mobilevit": "MobileViTForImageClassification",
+    "mobilenet_v2": "MobileNetV2ForImageClassification",
+    "regnet": "RegNetForImageClassification:"
+    '{"depths": [1, 3, 6, 6], "hidden_sizes": [48, 104, 208, 440], "groups_width": 8}',
+}
+MODELS |= {name: Model(Exported(kind, "seeded"), _PICTURE) for name, kind in _ARCHITECTURES.items()}
 
 _PHOTOGRAPH = {"1x3x224x224": lambda: inputs.photographs(1, seed=2)[0]}
 MODELS |= {
