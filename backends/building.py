@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import tvm
 
-from tenon.backends import cache, expressions
+from tenon.backends import cache, expressions, targets
 from tenon.backends.kernel import CompiledKernel
 from tenon.ir import dims
 from tenon.ir.kernel import KernelBody
@@ -57,7 +57,7 @@ def build_all(
 def fingerprint(schedules: Path) -> str:
     """Changes whenever the code that generates kernels does."""
     digest = hashlib.sha256(tvm.__version__.encode())
-    folders = schedules, Path(expressions.__file__).parent, Path(dims.__file__).parent
+    folders = schedules, Path(expressions.__file__).parent, Path(dims.__file__).parent, Path(targets.__file__).parent
     for path in (path for folder in folders for kind in ("*.py", "*.cuh") for path in sorted(folder.rglob(kind))):
         digest.update(path.read_bytes())
     return digest.hexdigest()

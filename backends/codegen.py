@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from tenon.backends.cpu.layouts import Layouts as CpuLayouts
 from tenon.backends.cuda.layouts import Layouts as CudaLayouts
@@ -20,10 +21,14 @@ def layouts(target: Target) -> CpuLayouts | CudaLayouts:
 
 
 def with_features_used(target: Target, bodies: Iterable[KernelBody]) -> Target:
-    """A module requires the target's optional feature only if its weights are laid out for that."""
-    ops, run = (node.op for body in bodies for node in body.block.nodes), target.dots[0].run
-    uses_dot = any(isinstance(op, WinogradIntegers) or (isinstance(op, Interleaved) and op.run == run) for op in ops)
-    return target.using_dot() if target.dot and uses_dot else target
+    """A module requires the target's optional feature, or has levels for it, only if its weights are laid out so."""
+    is_optional = target.dot or target.dot_levels
+    return target.using_dot() if is_optional and any(_uses_dot(body, target) for body in bodies) else target
+
+
+def _uses_dot(body: KernelBody, target: Target) -> bool:
+    ops, run = (node.op for node in body.block.nodes), target.dots[0].run
+    return any(isinstance(op, WinogradIntegers) or (isinstance(op, Interleaved) and op.run == run) for op in ops)
 
 
 def compile_kernels(
@@ -33,7 +38,15 @@ def compile_kernels(
     from tenon.backends.cpu import build as cpu
     from tenon.backends.cuda import build as cuda
 
-    return (cuda if target.gpu else cpu).compile_kernels(bodies, target, on_done)
+    if not (target.dot_levels and target.levels):
+        return (cuda if target.gpu else cpu).compile_kernels(bodies, target, on_done)
+    # These levels differ only in their dot instruction, so they share every kernel that does not use it.
+    products = {name: body for name, body in bodies.items() if _uses_dot(body, target)}
+    lowest, *others = target.levels
+    shared = cpu.compile_kernels({name: bodies[name] for name in bodies if name not in products}, lowest, on_done)
+    kernels = {name: replace(kernel, upgrades=(kernel,) * len(others)) for name, kernel in shared.items()}
+    kernels |= cpu.compile_kernels(products, target, on_done)
+    return {name: kernels[name] for name in bodies}
 
 
 def listings(bodies: Mapping[str, KernelBody], target: Target) -> dict[str, str]:
@@ -42,7 +55,11 @@ def listings(bodies: Mapping[str, KernelBody], target: Target) -> dict[str, str]
     from tenon.backends.cuda import build as cuda
 
     if target.gpu is None:
-        return {f"{name}.s": cpu.listing(body, target, "s") for name, body in bodies.items()}
+        plain = target.levels[0] if target.dot_levels and target.levels else target
+        return {
+            f"{name}.s": cpu.listing(body, target if _uses_dot(body, target) else plain, "s")
+            for name, body in bodies.items()
+        }
     files = dict(cuda.headers())
     for name, kernel in cuda.compile_kernels(bodies, target).items():
         assert kernel.launch is not None

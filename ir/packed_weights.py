@@ -76,6 +76,8 @@ class IntegerPanels:
     left: DType
     sums_pairs_in_16_bits: bool = False
     """If it does, large weights must be `CorrectedPairs`."""
+    joins_runs: bool = False
+    """Whether it has a faster way for weights whose `pairs_fit`."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,17 @@ class Interleaved(PackedWeights):
     groups: int
     run: int
     left: DType
+    pairs_fit: bool = False
+    """A promise that `can_join_runs` holds."""
+
+    @staticmethod
+    def can_join_runs(columns: Array, run: int) -> bool:
+        """Whether any two weights that are a run apart, times signed bytes, have a sum of 16 bits.
+
+        Of bytes, only -128 * -128 + -128 * -128 has not. `columns` has a row for each column.
+        """
+        is_lowest = columns == -128
+        return columns.dtype == I8 and not (is_lowest[:, run:] & is_lowest[:, :-run]).any()
 
     @property
     def _panels(self) -> Unpack:

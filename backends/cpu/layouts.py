@@ -42,8 +42,13 @@ class Layouts:
         return 1 if is_narrow else self._width(problem)
 
     def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> IntegerPanels:
-        dot, width = self._dot(weights), self._width(Problem(rows, columns, depth, weights.dtype))
-        return IntegerPanels(width, dot.run, dot.left, sums_pairs_in_16_bits=dot.widened_by is not None)
+        dot = self._dot(weights)
+        # The best level needs the narrowest panels, and the others lose next to nothing by them.
+        best = self.target.using_dot().levels[-1] if self.target.dot_levels else self.target
+        tiled_by = best.dot_for(dot.run, rows=typical(rows))
+        width = self._width(Problem(rows, columns, depth, weights.dtype, dot=tiled_by))
+        joins_runs = self.target.dot_for(dot.run, pairs_fit=True).joins_runs
+        return IntegerPanels(width, dot.run, dot.left, dot.widened_by is not None, joins_runs)
 
     def _dot(self, weights: Array) -> Dot:
         """The best instruction that takes these weights, which have a row for each column."""

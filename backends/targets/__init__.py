@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import platform
+import re
 import struct
 import sys
 from dataclasses import replace
@@ -33,12 +34,23 @@ _V2 = ("sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _LINUX_FLAGS = {"sse4_2": "sse4.2", "bmi1": "bmi", "abm": "lzcnt", "avx512_vnni": "avx512vnni"}
-_LINUX_FLAGS |= {"asimd": "neon", "asimddp": "dotprod"}
+_LINUX_FLAGS |= {"avx_vnni": "avxvnni", "asimd": "neon", "asimddp": "dotprod"}
 
 _X86_LEVELS = (
     _x86("x86-64-v2", _V2, 16, 16, 256 * KIB),
     _x86("x86-64-v3", _V3, 32, 16, 512 * KIB),
     _x86("x86-64-v4", _V4, 64, 32, 1024 * KIB),
+)
+
+# LLVM's generic CPU is scheduled for an in-order core. On those a load of two vectors stalls for longer than two loads.
+_AARCH64 = Target(
+    *("aarch64", "aarch64", "aarch64-unknown-linux-gnu", "aarch64-linux-gnu.2.17", "generic", ()),
+    *(16, 32, True, 512 * KIB, ("+slow-paired-128",)),
+    factor_lanes=4,
+)
+_RISCV64 = Target(
+    *("riscv64", "riscv64", "riscv64-unknown-linux-gnu", "riscv64-linux-gnu.2.27", "generic-rv64", ()),
+    *(4, 32, True, 512 * KIB, ("+m", "+a", "+f", "+d", "+c"), "baseline_rv64"),
 )
 
 TARGETS: dict[str, Target] = {
@@ -47,16 +59,19 @@ TARGETS: dict[str, Target] = {
         # Its algorithms are chosen for the middle level.
         replace(_X86_LEVELS[1], name="x86-64", features=_V2, levels=_X86_LEVELS),
         *_X86_LEVELS,
-        Target(
-            "aarch64", "aarch64", "aarch64-unknown-linux-gnu", "aarch64-linux-gnu.2.17", "generic", (), 16, 32, True
-        ),
+        replace(_AARCH64, dot_levels=("dotprod", "i8mm")),
         Target(
             *("armv7", "armv7", "armv7a-unknown-linux-gnueabihf", "arm-linux-gnueabihf.2.17", "generic", ("neon",)),
             *(16, 16, False, 256 * KIB, ("+neon", "+vfp3", "+d32"), "generic+v7a+vfp3d16-neon-d32"),
         ),
-        Target(
-            *("riscv64", "riscv64", "riscv64-unknown-linux-gnu", "riscv64-linux-gnu.2.27", "generic-rv64", ()),
-            *(4, 32, True, 512 * KIB, ("+m", "+a", "+f", "+d", "+c"), "baseline_rv64"),
+        _RISCV64,
+        # Its kernels use 128 bits of each register, which is the least that the extension allows.
+        replace(
+            _RISCV64,
+            name="riscv64+v",
+            features=("v",),
+            vector_bytes=16,
+            llvm_attributes=(*_RISCV64.llvm_attributes, "+v"),
         ),
         *WEB_TARGETS,
         # It has no cache. The size given for one only bounds the blocks that are kept in scratch memory.
@@ -68,12 +83,17 @@ TARGETS: dict[str, Target] = {
 }
 """Within an architecture, the more capable come later."""
 
-_DOTS = {"x86-64-v4": "avx512vnni", "aarch64": "dotprod"}
-TARGETS |= {f"{name}+{dot.removeprefix('avx512')}": replace(TARGETS[name], dot=dot) for name, dot in _DOTS.items()}
-
-_OWN_HOST = "aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "x86-64-v2"
 TARGETS |= {
-    (name := f"cuda-sm{gpu.capability}"): replace(TARGETS[gpu.host or _OWN_HOST], name=name, features=(), gpu=gpu)
+    "x86-64-v3+vnni": replace(TARGETS["x86-64-v3"], dot="avxvnni"),
+    "x86-64-v4+vnni": replace(TARGETS["x86-64-v4"], dot="avx512vnni"),
+    "aarch64+dotprod": replace(_AARCH64, dot="dotprod"),
+    "aarch64+i8mm": replace(_AARCH64, dot="i8mm"),
+}
+
+_HOSTS = {"aarch64": _AARCH64, "x86_64": TARGETS["x86-64-v2"]}
+_OWN_HOST = "aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "x86_64"
+TARGETS |= {
+    (name := f"cuda-sm{gpu.capability}"): replace(_HOSTS[gpu.host or _OWN_HOST], name=name, features=(), gpu=gpu)
     for gpu in GPUS
 }
 
@@ -111,7 +131,7 @@ def for_gpu(capability: int) -> Target:
 
 def _levels_for(arch: str, features: set[str]) -> list[Target]:
     plain = [target for target in TARGETS.values() if target.arch == arch and not (target.levels or target.gpu)]
-    return [target for target in plain if features.issuperset(filter(None, (*target.features, target.dot)))]
+    return [target for target in plain if features.issuperset(target.using_dot().features)]
 
 
 @functools.cache
@@ -124,7 +144,7 @@ def _native() -> Target:
         arch, arch, f"{arch}-unknown-{system.name}-gnu", f"{arch}-{system.name}-gnu", "generic", (), 16, 16, False
     )
     best = [generic, *_levels_for(arch, _native_features())][-1]
-    return replace(best, l2_bytes=_cache_bytes(2) or best.l2_bytes)
+    return replace(best, l2_bytes=_cache_bytes(2) or best.l2_bytes, dot_levels=())
 
 
 def _native_features() -> set[str]:
@@ -142,7 +162,9 @@ def _native_features() -> set[str]:
 
 
 def _features(cpuinfo: str) -> set[str]:
-    return {_LINUX_FLAGS.get(flag, flag) for flag in cpuinfo.split()}
+    # RISC-V's extensions of one letter are one word, such as rv64imafdcv_zicsr.
+    letters = re.search(r"^isa\s*: rv64([a-z]+)", cpuinfo, re.MULTILINE)
+    return {_LINUX_FLAGS.get(flag, flag) for flag in cpuinfo.split()} | set(letters[1] if letters else "")
 
 
 def of_machine(machine: str, cpuinfo: str, bits: int = 64) -> Target:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +37,22 @@ class Dot:
     Its weights must be `CorrectedPairs` wherever a pair is large enough for that.
     """
     llvm_attributes: tuple[str, ...] = ()
+    multiplied_by: str | None = None
+    """If it only adds neighbouring 16-bit numbers, the intrinsic that multiplies bytes to make those."""
+    joins_runs: bool = False
+    """Whether the products of two runs are first added in 16 bits, which needs weights whose `pairs_fit`."""
+    unpacked_by: tuple[str, str] | None = None
+    """If it takes 16-bit pairs, the intrinsics that widen every other byte of a left and of a right word."""
+    rows: int = 1
+    """With 2, it multiplies two runs of two rows by two runs of two columns."""
+    steps: int = 1
+    """How many runs of a row one load brings."""
+    by_lane: bool = False
+    """Whether the left operand comes last, where it can be one lane of such a load."""
+    heights: tuple[int, ...] = ()
+    """The most rows that stay in registers, in a tile of 1, 2, ... vectors. If empty, the registers are counted."""
+    unroll: int | None = None
+    """With `heights`: the runs in one turn of the innermost loop."""
 
 
 def _x86(*names: str) -> dict[int, tuple[str, str | None]]:
@@ -42,8 +60,15 @@ def _x86(*names: str) -> dict[int, tuple[str, str | None]]:
     return {lanes: (f"llvm.x86.{name}", feature) for lanes, name, feature in widths}
 
 
-def _vnni(name: str) -> dict[int, tuple[str, str | None]]:
-    return {lanes: (f"llvm.x86.avx512.{name}.{32 * lanes}", None) for lanes in (4, 8, 16)}
+def _vnni(name: str, feature: str, run: int, left: np.dtype, right: np.dtype, *attributes: str) -> Dot:
+    widths = (4, 8, 16) if feature == "avx512vnni" else (4, 8)
+    intrinsics = {lanes: (f"llvm.x86.avx512.{name}.{32 * lanes}", None) for lanes in widths}
+    return Dot(name, "x86_64", feature, run, left, right, 0.5, intrinsics, True, llvm_attributes=attributes)
+
+
+def _neon(name: str, arch: str, feature: str | None, cycles: float, intrinsic: str, **form: Any) -> Dot:
+    """All take runs of 4, so that one copy of the weights serves every Arm CPU."""
+    return Dot(name, arch, feature, 4, I8, I8, cycles, {4: (f"llvm.{intrinsic}", None)}, **form)
 
 
 _PMADDWD = Dot(
@@ -51,17 +76,67 @@ _PMADDWD = Dot(
 )
 _PMADDUBSW = _x86("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512")
 
+_SMULL = _neon(
+    *("smull, sadalp", "aarch64", None, 2.0, "aarch64.neon.saddlp"),
+    multiplied_by="llvm.aarch64.neon.smull",
+    steps=2,
+    heights=(8, 4, 3, 2),
+    unroll=2,
+)
+_VMULL = _neon(
+    *("vmull, vpadal", "armv7", None, 4.0, "arm.neon.vpadals"),
+    accumulates=True,
+    multiplied_by="llvm.arm.neon.vmulls",
+    steps=2,
+    heights=(4, 2),
+    unroll=2,
+)
+_VNNI = "avx512vnni", "avxvnni"
+
 DOTS = (
-    Dot("vpdpbusd", "x86_64", "avx512vnni", 4, U8, I8, 0.5, _vnni("vpdpbusd"), accumulates=True),
-    Dot("sdot", "aarch64", "dotprod", 4, I8, I8, 0.5, {4: ("llvm.aarch64.neon.sdot", None)}, accumulates=True),
+    *(_vnni("vpdpbusd", feature, 4, U8, I8) for feature in _VNNI),
     Dot("pmaddubsw", "x86_64", "sse4.2", 4, U8, I8, 1.1, _PMADDUBSW, widened_by=_PMADDWD),
     # Unless told that it is fast, LLVM splits it into two instructions.
-    Dot("vpdpwssd", "x86_64", "avx512vnni", 2, I16, I16, 0.5, _vnni("vpdpwssd"), True, None, ("+fast-dpwssd",)),
+    *(_vnni("vpdpwssd", feature, 2, I16, I16, "+fast-dpwssd") for feature in _VNNI),
     _PMADDWD,
+    _neon(
+        *("smmla", "aarch64", "i8mm", 0.25, "aarch64.neon.smmla"),
+        accumulates=True,
+        rows=2,
+        steps=2,
+        heights=(12, 12),
+        unroll=2,
+    ),
+    _neon(
+        *("sdot", "aarch64", "dotprod", 0.5, "aarch64.neon.sdot"),
+        accumulates=True,
+        steps=4,
+        by_lane=True,
+        heights=(8, 8, 6, 4),
+        unroll=4,
+    ),
+    replace(_SMULL, name="smull, smlal, sadalp", joins_runs=True),
+    _SMULL,
+    replace(_VMULL, name="vmull, vmlal, vpadal", cycles=3.0, joins_runs=True),
+    _VMULL,
+    Dot(
+        *("smlad", "armv7em", None, 4, U8, I8, 5.0, {1: ("llvm.arm.smlad", None)}),
+        accumulates=True,
+        unpacked_by=("llvm.arm.uxtb16", "llvm.arm.sxtb16"),
+        heights=(3, 2),
+        unroll=4,
+    ),
     Dot("i32x4.dot_i16x8_s", "wasm32", None, 2, I16, I16, 0.7, {4: ("llvm.wasm.dot", None)}),
     Dot("multiply", None, None, 1, I16, I32, 1.0),
 )
-"""The best come first."""
+"""Within an architecture, the best come first."""
+
+_IMPLIED = {"i8mm": ("dotprod",)}
+
+
+def with_implied(feature: str) -> tuple[str, ...]:
+    """The feature, after those that its kernels use too. Nothing for ""."""
+    return (*_IMPLIED.get(feature, ()), feature) if feature else ()
 
 
 def available(arch: str, features: tuple[str, ...]) -> list[Dot]:

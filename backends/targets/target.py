@@ -35,20 +35,35 @@ class Target:
     """The CPU feature, if it has one, that multiplies four pairs of bytes at once. Only modules that use it need it."""
     gpu: Gpu | None = None
     """If there is one, the kernels run on it, and the rest describes the CPU that launches them."""
+    dot_levels: tuple[str, ...] = ()
+    """Values of `dot`. A module with integer products has those once more for each, as `levels`."""
+    factor_lanes: int = 1
+    """A multiplication of floats can take one factor from any of so many lanes of a register."""
 
     @property
     def dots(self) -> list[Dot]:
-        """The instructions that a module for it may use, from the best down."""
-        return instructions.available(self.arch, (*self.features, self.dot))
+        """The instructions that a module for it may use on any weights and any rows, from the best down."""
+        return [dot for dot in self._all_dots if dot.rows == 1 and not dot.joins_runs]
 
-    def dot_for(self, run: int) -> Dot:
-        """The instruction for weights that are laid out in this run. Only the best one's run brings in `dot`."""
-        return next(dot for dot in (self.dots[0], *instructions.available(self.arch, self.features)) if dot.run == run)
+    @property
+    def _all_dots(self) -> list[Dot]:
+        return instructions.available(self.arch, (*self.features, *instructions.with_implied(self.dot)))
+
+    def dot_for(self, run: int, *, rows: int = 1, pairs_fit: bool = False) -> Dot:
+        """The instruction for so many rows, and weights in this run. Only the best one's run brings in `dot`."""
+        found = self._all_dots if run == self.dots[0].run else instructions.available(self.arch, self.features)
+        return next(dot for dot in found if dot.run == run and dot.rows <= rows and (pairs_fit or not dot.joins_runs))
 
     def using_dot(self) -> Target:
+        """What a module with integer products is compiled for."""
+        if self.dot_levels:
+            plain = replace(self, dot_levels=())
+            better = [replace(plain, name=f"{self.name}+{dot}", dot=dot).using_dot() for dot in self.dot_levels]
+            return replace(self, levels=(plain, *better))
+        needed = instructions.with_implied(self.dot)
         tuning = [attribute for dot in self.dots for attribute in dot.llvm_attributes]
-        attributes = *self.llvm_attributes, f"+{self.dot}", *tuning
-        return replace(self, features=(*self.features, self.dot), llvm_attributes=attributes)
+        attributes = *self.llvm_attributes, *(f"+{feature}" for feature in needed), *tuning
+        return replace(self, features=(*self.features, *needed), llvm_attributes=attributes)
 
     @property
     def platform(self) -> Platform:

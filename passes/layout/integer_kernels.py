@@ -123,7 +123,7 @@ def _dense(node: Node, x: _Bytes, weights: Array, largest: int, layouts: Layouts
         corrected = CorrectedPairs(*attributes)
         panels = emit(corrected, *map(nn.constant, corrected.split(weights)))
     else:
-        layout = Interleaved(*attributes)
+        layout = Interleaved(*attributes, wanted.joins_runs and Interleaved.can_join_runs(columns, wanted.run))
         panels = emit(layout, nn.constant(layout.pack(weights)))
     total = _chosen(emit(op, shifted, panels), node)
 

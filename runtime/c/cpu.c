@@ -6,7 +6,7 @@
 #include <cpuid.h>
 #include <string.h>
 
-enum { LEAF_1_ECX, LEAF_7_EBX, LEAF_7_ECX, EXTENDED_ECX };
+enum { LEAF_1_ECX, LEAF_7_EBX, LEAF_7_ECX, LEAF_7_1_EAX, EXTENDED_ECX, WORDS };
 /* The registers that the operating system must save across a switch, as bits of XCR0. */
 enum { YMM = 0x06, ZMM = 0xe6 };
 
@@ -19,13 +19,14 @@ static const struct {
     {"avx2", LEAF_7_EBX, 5, YMM},      {"bmi", LEAF_7_EBX, 3, 0},         {"bmi2", LEAF_7_EBX, 8, 0},
     {"lzcnt", EXTENDED_ECX, 5, 0},     {"avx512f", LEAF_7_EBX, 16, ZMM},  {"avx512dq", LEAF_7_EBX, 17, ZMM},
     {"avx512cd", LEAF_7_EBX, 28, ZMM}, {"avx512bw", LEAF_7_EBX, 30, ZMM}, {"avx512vl", LEAF_7_EBX, 31, ZMM},
-    {"avx512vnni", LEAF_7_ECX, 11, ZMM},
+    {"avx512vnni", LEAF_7_ECX, 11, ZMM}, {"avxvnni", LEAF_7_1_EAX, 4, YMM},
 };
 
 const char *tn_cpu_missing(const char *const *features, int32_t index) {
-    unsigned words[4] = {0}, unused, saved = 0;
+    unsigned words[WORDS] = {0}, unused, last_subleaf = 0, saved = 0;
     __get_cpuid(1, &unused, &unused, &words[LEAF_1_ECX], &unused);
-    __get_cpuid_count(7, 0, &unused, &words[LEAF_7_EBX], &words[LEAF_7_ECX], &unused);
+    __get_cpuid_count(7, 0, &last_subleaf, &words[LEAF_7_EBX], &words[LEAF_7_ECX], &unused);
+    if (last_subleaf >= 1) __get_cpuid_count(7, 1, &words[LEAF_7_1_EAX], &unused, &unused, &unused);
     __get_cpuid(0x80000001, &unused, &unused, &words[EXTENDED_ECX], &unused);
     if (words[LEAF_1_ECX] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
 
@@ -40,23 +41,31 @@ const char *tn_cpu_missing(const char *const *features, int32_t index) {
     return NULL;
 }
 
-#elif (defined(__arm__) || defined(__aarch64__)) && defined(__linux__)
+#elif (defined(__arm__) || defined(__aarch64__) || defined(__riscv)) && defined(__linux__)
 
 #include <string.h>
 #include <sys/auxv.h>
 
-/* The one feature that may be needed, and its bit in the kernel's AT_HWCAP. */
-#ifdef __arm__
-#define FEATURE "neon"
-#define FEATURE_BIT 12
+/* Each feature's bit in one of the words that the kernel gives a program. */
+static const struct {
+    char name[8];
+    uint8_t word, bit;
+} FEATURES[] = {
+#if defined(__arm__)
+    {"neon", AT_HWCAP, 12},
+#elif defined(__aarch64__)
+    {"dotprod", AT_HWCAP, 20},
+    {"i8mm", AT_HWCAP2, 13},
 #else
-#define FEATURE "dotprod"
-#define FEATURE_BIT 20
+    {"v", AT_HWCAP, 'v' - 'a'},
 #endif
+};
 
 const char *tn_cpu_missing(const char *const *features, int32_t index) {
     for (; *features; features++) {
-        bool present = !strcmp(*features, FEATURE) && getauxval(AT_HWCAP) >> FEATURE_BIT & 1;
+        bool present = false;
+        for (size_t i = 0; i < sizeof FEATURES / sizeof *FEATURES; i++)
+            if (!strcmp(*features, FEATURES[i].name)) present = getauxval(FEATURES[i].word) >> FEATURES[i].bit & 1;
         if (!present && index-- == 0) return *features;
     }
     return NULL;

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 
@@ -31,6 +31,8 @@ _MEMORY_BOUND_ROWS = 2
 
 
 Left = Callable[[int, Sequence[Dim], Dim], Register]
+_Totals = Iterator[tuple[tuple[int, int], Register]]
+"""Each vector of a tile's sums, after its row and its number in the row."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,14 @@ class Microkernel:
     weights: DType | None = None
     """What the panels hold, if that is narrower than `dtype`."""
     dot: Interleaved | None = None
-    """If the weights are so, each step of the run is one of their runs, and `left` gives a run's bits as int32."""
+    """If the weights are so, each step of `run` is one of their runs. `left` still counts elements, and reads vectors.
+
+    For an instruction that takes several rows, `left` gives those as one row: see `Staging`.
+    """
+
+    @property
+    def instruction_rows(self) -> int:
+        return self.tiling.dot.rows if self.tiling.dot else 1
 
     @property
     def step_size(self) -> int:
@@ -108,15 +117,16 @@ class Microkernel:
     ) -> None:
         """`left(row, outer index, place in the run)` times a panel. Rows of the result are `stride` apart."""
         with self.frame.flushing() if is_float(self.dtype) else nullcontext():
-            self._sum(height, left, panel, result, stride, prefetch)
+            write = self._sum if self.dot is None else self._sum_runs
+            for (row, n), value in write(height, left, panel, prefetch):
+                address = result.offset + row * stride + n * self.tiling.lanes
+                self.frame.vectors.store_whole(result.memory, address, value, self.tiling.lanes)
 
-    def _sum(
-        self, height: int, left: Left, panel: Place, result: Place, stride: Dim, prefetch: Prefetch | None
-    ) -> None:
-        code, vectors, tiling = self.frame.code, self.frame.vectors, self.tiling
+    def _sum(self, height: int, left: Left, panel: Place, prefetch: Prefetch | None) -> _Totals:
+        code, tiling = self.frame.code, self.tiling
         computed = compute_type(self.dtype).name
         # Widened weights arrive faster than the few sums of a short tile can take them, so those are split.
-        wanted = _CHAINS // (height * tiling.vectors) if self.weights is not None and self.dot is None else 1
+        wanted = _CHAINS // (height * tiling.vectors) if self.weights is not None else 1
         places = list(itertools.product(range(height), range(tiling.vectors)))
         chains = [
             {place: Variable(code, computed, tiling.lanes) for place in places}
@@ -130,28 +140,86 @@ class Microkernel:
             outer = [loops.enter_context(code.loop(extent)) for extent in self.outer]
             runs_done = indices.flatten(outer, self.outer)
 
-            def step(position: Dim, totals: dict[tuple[int, int], Variable]) -> None:
+            def step(position: Dim, totals: dict[tuple[int, int], Variable], read: Left = left) -> None:
                 start, size = (
                     panel.offset + (runs_done * self.run + position) * self.step_size,
                     self.step_size // tiling.vectors,
                 )
                 right = [self._load(panel.memory, start + n * size, size) for n in range(tiling.vectors)]
                 for row in range(height):
-                    scalar = left(row, outer, position)
+                    scalar = read(row, outer, position)
                     for n, vector in enumerate(right):
                         totals[row, n].set(self._multiply_add(scalar, vector, totals[row, n].value))
 
             turns = self.run // tiling.unroll
             with code.loop(turns) as turn:
                 fetch(runs_done * turns + turn)
+                read = self._by_lane(left, outer, turn * tiling.unroll)
                 for n in range(tiling.unroll):
-                    step(turn * tiling.unroll + n, chains[n % len(chains)])
+                    step(turn * tiling.unroll + n, chains[n % len(chains)], read)
             with code.loop(self.run, turns * tiling.unroll) as position:
                 step(position, chains[0])
 
-        for row, n in places:
-            value = functools.reduce(functools.partial(code.op, tirx.Add), [totals[row, n].value for totals in chains])
-            vectors.store_whole(result.memory, result.offset + row * stride + n * tiling.lanes, value, tiling.lanes)
+        for place in places:
+            yield place, functools.reduce(functools.partial(code.op, tirx.Add), [each[place].value for each in chains])
+
+    def _by_lane(self, left: Left, outer: Sequence[Dim], first: Dim) -> Left:
+        """For the turn that starts at `first`. Where it pays, one load brings several steps of a row."""
+        code, vectors = self.frame.code, self.frame.vectors
+        count = min(self.frame.target.factor_lanes, self.tiling.lanes, self.tiling.unroll)
+        if count == 1:
+            return left
+        with code.trial(), vectors.vector(count) as lane, vectors.watch() as loaded:
+            left(0, outer, first + lane)
+            if {vectors.slope(address) for _, address in loaded} != {1}:
+                return left
+
+        @functools.cache
+        def load(row: int, start: int) -> Register:
+            with vectors.vector(count) as lane:
+                return left(row, outer, first + start + lane)
+
+        def read(row: int, outer: Sequence[Dim], position: Dim) -> Register:
+            assert isinstance(step := position - first, int)
+            return load(row, step - step % count).lanes(range(step % count, step % count + 1))
+
+        return read
+
+    def _sum_runs(self, height: int, left: Left, panel: Place, prefetch: Prefetch | None) -> _Totals:
+        assert self.dot is not None
+        code, vectors, tiling, run = self.frame.code, self.frame.vectors, self.tiling, self.dot.run
+        dot, size = tiling.dot or self.frame.target.dot_for(run), self.step_size // tiling.vectors
+        sums = dots.tile_of_sums(code, self.frame.target, dot, height, tiling.vectors, tiling.lanes)
+        fetch = self._prefetcher(height, prefetch)
+
+        with ExitStack() as loops:
+            outer = [loops.enter_context(code.loop(extent)) for extent in self.outer]
+            runs_done = indices.flatten(outer, self.outer)
+
+            def steps(first: Dim, count: int) -> None:
+                def of_row(row: int) -> Register:
+                    with vectors.vector(run * (count if dot.rows == 1 else dot.steps * dot.rows)) as lane:
+                        return left(row, outer, first * run * dot.rows + lane)
+
+                def of_panel(step: int, n: int) -> Register:
+                    start = panel.offset + (runs_done * self.run + first + step) * self.step_size
+                    return dots.prepare(code, dot, vectors.load_whole(panel.memory, start + n * size, size))
+
+                sums.add(of_row, of_panel, count)
+
+            turns = self.run // tiling.unroll
+            with code.loop(turns) as turn:
+                fetch(runs_done * turns + turn)
+                for n in range(0, tiling.unroll, dot.steps):
+                    steps(turn * tiling.unroll + n, dot.steps)
+            done, count = turns * tiling.unroll, dot.steps
+            while count:
+                with code.loop(self.run // count, done // count) as number:
+                    steps(number * count, count)
+                done, count = self.run // count * count, count // 2
+
+        for place in itertools.product(range(height), range(tiling.vectors)):
+            yield place, sums.total(*place)
 
     def _prefetcher(self, height: int, prefetch: Prefetch | None) -> Callable[[Dim], None]:
         """Spreads the requests evenly over all turns, so that the loads never queue behind them."""
@@ -174,9 +242,7 @@ class Microkernel:
         return fetch
 
     def _load(self, memory: Memory, address: Dim, count: int) -> Register:
-        stored, code = self.frame.vectors.load_whole(memory, address, count), self.frame.code
-        if self.dot is not None:
-            return dots.prepare(code, self.frame.target.dot_for(self.dot.run), stored)
+        stored = self.frame.vectors.load_whole(memory, address, count)
         if stored.dtype == compute_type(self.dtype).name:
             return stored
         source = self.dtype if self.weights is None else self.weights
@@ -186,8 +252,6 @@ class Microkernel:
 
     def _multiply_add(self, a: Register, b: Register, total: Register) -> Register:
         code = self.frame.code
-        if self.dot is not None:
-            return dots.accumulate(code, self.frame.target, self.frame.target.dot_for(self.dot.run), a, b, total)
         if is_float(self.dtype):
             return code.multiply_add(a, b, total)
         return code.op(tirx.Add, code.op(tirx.Mul, a, b), total)

@@ -14,7 +14,6 @@ from tenon.backends.cpu.emit.code import Memory, Register
 from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.emit.shuffles import transpose_block
 from tenon.backends.cpu.emit.vectors import LINE_BYTES
-from tenon.backends.cpu.matmul import dots
 from tenon.backends.cpu.matmul.microkernel import Microkernel, Place
 from tenon.backends.cpu.matmul.tiling import Problem, Tiling, Tilings, typical
 from tenon.backends.expressions import indices
@@ -59,9 +58,11 @@ class Product:
         self.stored_depth = dims.ceildiv(self.depth, self.dot.run) * self.dot.run if self.dot else self.depth
 
     def tiling(self, rows: Dim, prefix: str = "") -> Tiling:
-        target = self.frame.target
-        needs_ones = self.dot is not None and target.dot_for(self.dot.run).widened_by is not None
-        tilings = Tilings(Problem(rows, self.columns, self.depth, self.dtype, int(needs_ones)), target)
+        target, dot = self.frame.target, None
+        if self.dot is not None:
+            dot = target.dot_for(self.dot.run, rows=typical(rows), pairs_fit=self.dot.pairs_fit)
+        needs_ones = dot is not None and dot.widened_by is not None
+        tilings = Tilings(Problem(rows, self.columns, self.depth, self.dtype, int(needs_ones), dot), target)
         width = self.packing.width if self.packing else tilings.width(self.frame.knobs, f"{prefix}panel")
         return tilings.tiling(self.frame.knobs, width, prefix)
 
@@ -122,16 +123,9 @@ class Product:
         )
 
     def left_runs(self, rows: Sequence[Sequence[Dim]]) -> Callable[[int, Sequence[Dim], Dim], Register]:
-        """The same, but for a dot instruction each step is the bits of one run."""
-        if (dot := self.dot) is None:
-            return self.left_rows(rows)
-
-        def read(row: int, outer: Sequence[Dim], position: Dim) -> Register:
-            with self.vectors.vector(dot.run) as lane:
-                values = self.left_rows(rows)(row, outer, position * dot.run + lane)
-            return dots.as_bits(self.code, self.code.convert(tirx.Cast, dot.left.name, values))
-
-        return read
+        """The same, but for a dot instruction in the dtype that it takes."""
+        read, dot = self.left_rows(rows), self.dot
+        return read if dot is None else lambda *place: self.code.convert(tirx.Cast, dot.left.name, read(*place))
 
     def prefetch_left(self, tile: Microkernel, index: Sequence[Dim], part: Dim, parts: int) -> None:
         """Asks for one of `parts` shares of a row's last run, which is the one that no earlier row has read."""
@@ -149,6 +143,8 @@ class Product:
             self.left(self.origin, [0] * len(self.depth_shape))
         if self.dot is None:
             return any(memory.dtype != self.computed for memory, _ in loaded)
+        if tile.instruction_rows > 1:
+            return True
         slopes = self._slopes(lambda k: self.left_rows([self.origin])(0, [0] * len(tile.outer), k), tile.run)
         is_ready = [memory.dtype for memory, _ in loaded] == [self.dot.left.name] and slopes == {1}
         fits = is_ready and self.dot.run > 1 and tile.run % self.dot.run == 0

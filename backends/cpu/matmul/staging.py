@@ -1,8 +1,11 @@
-"""Rows of a left operand that is stored narrow, widened once into scratch memory and not again for each panel."""
+"""Rows of a left operand that is stored narrow, widened once into scratch memory and not again for each panel.
+
+An instruction that multiplies two rows at once reads them as one row of twice the length, in which they take turns.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -11,8 +14,7 @@ from tvm import tirx
 
 from tenon.backends.cpu.emit.code import Register
 from tenon.backends.cpu.emit.vectors import LINE_BYTES
-from tenon.backends.cpu.matmul import dots
-from tenon.backends.cpu.matmul.microkernel import Microkernel
+from tenon.backends.cpu.matmul.microkernel import Left, Microkernel
 from tenon.backends.cpu.matmul.product import Product
 from tenon.backends.expressions import indices
 from tenon.ir import dims
@@ -28,31 +30,45 @@ class Staging:
         # An odd number of lines spreads the rows over the cache's sets. What lies past a row meets weights of zero.
         per_line = LINE_BYTES // self._itemsize
         self._stride = (dims.ceildiv(product.depth, per_line) // 2 * 2 + 1) * per_line
-        self._memory = product.frame.scratch(self._dtype, rows * self._stride)
+        self._together = source.instruction_rows
+        self._turn = self._run * (source.tiling.dot.steps if source.tiling.dot else 1)
+        """How many elements of a row lie side by side, where rows take turns."""
+        self._memory = product.frame.scratch(self._dtype, -(-rows // self._together) * self._together * self._stride)
+        is_ragged = self._together > 1 and source.run % self._turn != 0
+        self._whole_row = product.frame.scratch(self._dtype, self._stride) if is_ragged else None
         self.tile = replace(source, outer=[], run=dims.ceildiv(product.depth, self._run), dot=dot)
 
     def fill(self, row: Dim, index: Sequence[Dim]) -> None:
-        product, source, code = self._product, self._source, self._product.code
+        product, source, code, vectors = self._product, self._source, self._product.code, self._product.vectors
         with ExitStack() as loops:
             outer = [loops.enter_context(code.loop(extent)) for extent in source.outer]
-            start = row * self._stride + indices.flatten(outer, source.outer) * source.run
+            start = indices.flatten(outer, source.outer) * source.run
 
             def copy(position: Dim) -> None:
                 value = product.left_rows([index])(0, outer, position)
                 narrowed = value if value.dtype == self._dtype else code.convert(tirx.Cast, self._dtype, value)
-                product.vectors.store(self._memory, start + position, narrowed)
+                if self._whole_row is not None:
+                    vectors.store(self._whole_row, start + position, narrowed)
+                elif self._together > 1:
+                    self._store_in_turns(row, vectors.at_lane(start + position, 0), narrowed, vectors.width)
+                else:
+                    vectors.store(self._memory, row * self._stride + start + position, narrowed)
 
             lanes = max(4 * product.frame.lanes // self._itemsize, 1)
-            product.vectors.sweep(source.run, [2 * lanes, lanes], copy)
+            vectors.sweep(source.run, [2 * lanes, lanes], copy)
+        if self._whole_row is not None:
+            with code.loop(dims.ceildiv(product.depth, self._turn)) as turn:
+                values = vectors.load_whole(self._whole_row, turn * self._turn, self._turn)
+                self._store_in_turns(row, turn * self._turn, values, self._turn)
 
-    def rows(self, first: Dim) -> Callable[[int, Sequence[Dim], Dim], Register]:
+    def _store_in_turns(self, row: Dim, position: Dim, values: Register, count: int) -> None:
+        together, turn = self._together, self._turn
+        origin = row // together * together * self._stride + row % together * turn
+        for first in range(0, count, turn):
+            part = values.lanes(range(first, first + turn))
+            self._product.vectors.store_whole(self._memory, origin + (position + first) * together, part, turn)
+
+    def rows(self, first: Dim) -> Left:
         """The left operand of `tile`."""
-
-        def read(row: int, outer: Sequence[Dim], position: Dim) -> Register:
-            code, address = self._product.code, (first + row) * self._stride + position * self._run
-            values = self._product.vectors.load_whole(self._memory, address, self._run)
-            if self._run > 1:
-                return dots.as_bits(code, values)
-            return code.convert(tirx.Cast, "int32", values) if self._product.dot else values
-
-        return read
+        vectors = self._product.vectors
+        return lambda row, outer, position: vectors.load(self._memory, (first + row) * self._stride + position)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tenon.backends.targets import KIB, Target
+from tenon.backends.targets.instructions import Dot
 from tenon.ir import dims
 from tenon.ir.choices import Knobs
 from tenon.ir.dims import Dim
@@ -30,6 +31,8 @@ class Problem:
     dtype: DType
     constants: int = 0
     """The registers that the innermost loop needs for them."""
+    dot: Dot | None = None
+    """The instruction, for integers."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Tiling:
     lanes: int
     unroll: int
     """Steps of the depth in one turn of the innermost loop."""
+    dot: Dot | None = None
 
     @property
     def width(self) -> int:
@@ -56,9 +60,11 @@ class Tilings:
     """The register tiles that fit a problem on a CPU. The default is the one with the fewest estimated cycles."""
 
     def __init__(self, problem: Problem, target: Target) -> None:
-        self.target, self.constants = target, problem.constants
+        self.target, self.constants, self.dot = target, problem.constants, problem.dot
+        self.heights = problem.dot.heights if problem.dot else ()
         self.lanes = max(target.vector_bytes // max(compute_type(problem.dtype).itemsize, 4), 1)
         self.rows, self.columns = typical(problem.rows), typical(problem.columns)
+        self.is_by_lane = target.factor_lanes > 1 and is_float(problem.dtype)
         self.is_narrow = problem.dtype.itemsize < 4
         self.keeps_product = not (target.has_fma if is_float(problem.dtype) else target.dots[0].accumulates)
         self.sums_apart = self.keeps_product and not is_float(problem.dtype)
@@ -73,7 +79,7 @@ class Tilings:
         # narrow registers the one with the fewest loads.
         usual = 3 if self.target.registers <= 16 else 2 if self.target.vector_bytes > 16 else 4
         usual = 2 if self.is_narrow else usual  # Each vector of narrow weights must be widened, once for all rows.
-        most = min(-(-self.columns // self.lanes), self.target.registers // 4)
+        most = min(-(-self.columns // self.lanes), len(self.heights) or self.target.registers // 4)
         widths = [vectors * self.lanes for vectors in range(1, most + 1)]
         default = min(
             widths[:_MAX_VECTORS], key=lambda width: cost(width) * (1 + abs(width // self.lanes - usual) / 100)
@@ -90,17 +96,23 @@ class Tilings:
         rows = knobs.pick(f"{prefix}rows", default, others, lambda rows: self._cycles(rows, vectors))
         # LLVM reorders the sums of unrolled integer steps, and then runs out of registers.
         usual = 1 if self.sums_apart else 4 if rows * vectors <= 16 else 2
-        unroll = knobs.pick(f"{prefix}unroll", usual, (1, 2, 4, 8), lambda n: 1 + 0.04 / n)
-        return Tiling(rows, vectors, self.lanes, unroll)
+        usual = self.target.factor_lanes if self.is_by_lane else usual
+        usual, least = (self.dot.unroll or usual, self.dot.steps) if self.dot else (usual, 1)
+        unroll = knobs.pick(f"{prefix}unroll", usual, [n for n in (1, 2, 4, 8) if n >= least], lambda n: 1 + 0.04 / n)
+        return Tiling(rows, vectors, self.lanes, unroll, self.dot)
 
     def _fitting_rows(self, vectors: int) -> int:
+        if self.heights:
+            return max(min(self.heights[vectors - 1] if vectors <= len(self.heights) else 1, self.rows), 1)
         # Beside the totals: a row of the panel, one broadcast, and a product where no instruction also adds it.
         free = self.target.registers - vectors - 1 - self.keeps_product - self.constants
-        if self.target.arch == "aarch64":
-            free -= vectors + 1  # LLVM loads two steps at once there.
+        if self.is_by_lane:  # Each row keeps several steps in a register.
+            return max(min(free // (vectors + 1), self.rows), 1)
         return max(min(free // vectors, self.rows), 1)
 
     def _default_rows(self, vectors: int) -> int:
+        if self.heights:
+            return self._fitting_rows(vectors)
         # Rows that share one set of the first cache evict each other unless it has a way for each, and for the panel.
         most = _L1_WAYS - 2 if self.rows_share_a_set else _MAX_ROWS
         # With totals in more than three quarters of the registers, LLVM spills some in an unrolled loop.

@@ -15,7 +15,6 @@ from tvm import tirx
 
 from tenon.backends.cpu.emit.code import Register
 from tenon.backends.cpu.emit.frame import Frame
-from tenon.backends.cpu.matmul import dots
 from tenon.backends.cpu.matmul.microkernel import Microkernel, Place, Prefetch, Rows
 from tenon.backends.cpu.matmul.tiling import Problem, integer_winograd_block
 from tenon.backends.cpu.schedules.winograd import Convolution, combination, forward, plane_size
@@ -61,9 +60,9 @@ class _IntegerConvolution(Convolution):
                 point, (top, height) = line * span + place, rows.tile(tile)
                 ahead = Prefetch(Place(self.weights, following), point * rows.count + tile, shares)
 
-                def left(row: int, outer: Sequence[Dim], pair: Dim) -> Register:
-                    address = point * self.input_plane + (top + row) * self.channels + 2 * pair
-                    return dots.as_bits(code, self.vectors.load_whole(self.inputs, address, 2))
+                def left(row: int, outer: Sequence[Dim], channel: Dim) -> Register:
+                    address = point * self.input_plane + (top + row) * self.channels + channel
+                    return self.vectors.load(self.inputs, address)
 
                 rows.for_height(
                     height,
