@@ -17,6 +17,7 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,26 @@ def modelled_rate(loop: str, target: str, core: str) -> float:
     return multiply_adds(loop) * ITERATIONS / int(cycles)
 
 
+@dataclass(frozen=True)
+class Case:
+    core: str
+    target: str
+    kind: str
+    least: float
+    level: int = 0
+    """Of an `aarch64` library, the one that this core picks."""
+
+    def loop(self, name: str) -> str:
+        return innermost_loop(listings(name, self.kind, self.target)[self.level])
+
+    def rate(self, name: str) -> float:
+        return round(modelled_rate(self.loop(name), self.target, self.core), 1)
+
+
+def cases() -> list[Case]:
+    return [Case(**case) for case in tomllib.loads(Path(__file__).with_name("arm_targets.toml").read_text())["cases"]]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--show", action="store_true", help="print each loop too")
@@ -105,15 +126,13 @@ def main() -> int:
     print("Multiply-adds a cycle, by llvm-mca. These are a model's figures, not measurements.\n")
     print("| Core | Target | Kind | Matmul | Convolution | Least wanted |\n" + "| --- " * 6 + "|")
     missed = 0
-    for case in tomllib.loads(Path(__file__).with_name("arm_targets.toml").read_text())["cases"]:
-        core, target, kind, least = (case[key] for key in ("core", "target", "kind", "least"))
-        loops = [innermost_loop(listings(name, kind, target)[case.get("level", 0)]) for name in LAYERS]
-        rates = [round(modelled_rate(loop, target, core), 1) for loop in loops]
-        missed += min(rates) < least
-        cells = core, target, kind, *rates, f"{least}{', MISSED' if min(rates) < least else ''}"
+    for case in cases():
+        rates = [case.rate(name) for name in LAYERS]
+        missed += (is_missed := min(rates) < case.least)
+        cells = case.core, case.target, case.kind, *rates, f"{case.least}{', MISSED' if is_missed else ''}"
         print(f"| {' | '.join(map(str, cells))} |")
         if args.show:
-            print(*loops, sep="\n")
+            print(*map(case.loop, LAYERS), sep="\n")
     return 1 if missed else 0
 
 

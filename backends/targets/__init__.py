@@ -60,24 +60,29 @@ TARGETS: dict[str, Target] = {
         replace(_X86_LEVELS[1], name="x86-64", features=_V2, levels=_X86_LEVELS),
         *_X86_LEVELS,
         replace(_AARCH64, dot_levels=("dotprod", "i8mm")),
+        # LLVM's older scheduler, which is its default here, spills a tile's sums.
         Target(
             *("armv7", "armv7", "armv7a-unknown-linux-gnueabihf", "arm-linux-gnueabihf.2.17", "generic", ("neon",)),
-            *(16, 16, False, 256 * KIB, ("+neon", "+vfp3", "+d32"), "generic+v7a+vfp3d16-neon-d32"),
+            *(16, 16, False, 256 * KIB, ("+neon", "+vfp3", "+d32", "+use-misched"), "generic+v7a+vfp3d16-neon-d32"),
+            factor_lanes=2,
+            word_bits=32,
         ),
         _RISCV64,
-        # Its kernels use 128 bits of each register, which is the least that the extension allows.
+        # A vector is two registers of 128 bits, the least that they may have. With more than 12, LLVM spills sums.
         replace(
             _RISCV64,
             name="riscv64+v",
             features=("v",),
-            vector_bytes=16,
+            vector_bytes=32,
+            registers=12,
             llvm_attributes=(*_RISCV64.llvm_attributes, "+v"),
         ),
         *WEB_TARGETS,
-        # It has no cache. The size given for one only bounds the blocks that are kept in scratch memory.
         Target(
             *("cortex-m4", "armv7em", "thumbv7em-unknown-none-eabihf", "thumb-freestanding-eabihf", "cortex-m4", ()),
             *(4, 32, True, 16 * KIB, (), "cortex_m4+vfp4d16sp"),
+            word_bits=32,
+            has_cache=False,
         ),
     )
 }

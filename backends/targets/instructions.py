@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-
 from typing import Any
 
 import numpy as np
@@ -80,7 +79,7 @@ _SMULL = _neon(
     *("smull, sadalp", "aarch64", None, 2.0, "aarch64.neon.saddlp"),
     multiplied_by="llvm.aarch64.neon.smull",
     steps=2,
-    heights=(8, 4, 3, 2),
+    heights=(4, 4, 2, 1),
     unroll=2,
 )
 _VMULL = _neon(
@@ -88,9 +87,10 @@ _VMULL = _neon(
     accumulates=True,
     multiplied_by="llvm.arm.neon.vmulls",
     steps=2,
-    heights=(4, 2),
+    heights=(3,),
     unroll=2,
 )
+_MULTIPLY = Dot("multiply", None, None, 1, I16, I32, 1.0)
 _VNNI = "avx512vnni", "avxvnni"
 
 DOTS = (
@@ -126,8 +126,9 @@ DOTS = (
         heights=(3, 2),
         unroll=4,
     ),
+    replace(_MULTIPLY, arch="armv7em", heights=(4, 3), unroll=4),
     Dot("i32x4.dot_i16x8_s", "wasm32", None, 2, I16, I16, 0.7, {4: ("llvm.wasm.dot", None)}),
-    Dot("multiply", None, None, 1, I16, I32, 1.0),
+    _MULTIPLY,
 )
 """Within an architecture, the best come first."""
 

@@ -39,6 +39,10 @@ class Target:
     """Values of `dot`. A module with integer products has those once more for each, as `levels`."""
     factor_lanes: int = 1
     """A multiplication of floats can take one factor from any of so many lanes of a register."""
+    word_bits: int = 64
+    """Of the registers that count loops."""
+    has_cache: bool = True
+    """If not, `l2_bytes` only bounds the blocks that are kept in scratch memory."""
 
     @property
     def dots(self) -> list[Dot]:

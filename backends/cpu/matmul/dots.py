@@ -1,7 +1,7 @@
 """Writes exact sums of integer products, with the instruction that a record describes.
 
-`accumulate` adds one run of one row to a vector of sums, with any of `Target.dots`. `tile_of_sums` holds a whole
-register tile, and so can also use the instructions that take several runs or rows at once.
+`tile_of_sums` holds a register tile, for any instruction. `accumulate` adds one run of one row to one vector of sums,
+for the instructions that work so: those with one row, and without `multiplied_by`.
 """
 
 from __future__ import annotations
@@ -37,6 +37,7 @@ def as_bits(code: Code, runs: Register) -> Register:
 
 def accumulate(code: Code, target: Target, dot: Dot, left: Register, right: Register, total: Register) -> Register:
     """`left` is a scalar that holds one run's values. The sums wrap, which Winograd's rely on."""
+    assert dot.rows == 1 and dot.multiplied_by is None, dot.name
     lanes = total.width
     if not dot.intrinsics:
         return code.op(tirx.Add, total, Register(tirx.Mul(left.spread(lanes), right.expr), "int32", lanes))
@@ -49,12 +50,7 @@ def accumulate(code: Code, target: Target, dot: Dot, left: Register, right: Regi
     for first in range(0, lanes, width):
         factors = [x.lanes(range(dot.run * first, dot.run * (first + width))) for x in (left, right)]
         earlier = [total.lanes(range(first, first + width))] if dot.accumulates else []
-        if dot.multiplied_by is None:
-            sums.append(_apply(code, dot, width, *earlier, *(reversed(factors) if dot.by_lane else factors)))
-        else:
-            zeros = _zeros(code, "int32", width)
-            halves = [_add_pairs(code, dot, zeros, _multiply_half(code, dot, *factors, half)) for half in (0, 1)]
-            sums.append(functools.reduce(functools.partial(code.op, tirx.Add), earlier, _join_halves(code, *halves)))
+        sums.append(_apply(code, dot, width, *earlier, *(reversed(factors) if dot.by_lane else factors)))
     result = _pick(sums, range(lanes)) if sums[1:] else sums[0]
     return result if dot.accumulates else code.op(tirx.Add, total, result)
 
@@ -106,13 +102,14 @@ class _HalfSums(Sums):
             for row in self.rows:
                 left = [_copies(code, dot, runs(row).lanes(range(step, step + 1)), self.lanes) for step in steps]
                 for n, half in itertools.product(self.vectors, (0, 1)):
-                    products = [_multiply_half(code, dot, *pair, half) for pair in zip(left, right[n], strict=True)]
+                    products = [_multiply_half(code, dot, half, *pair) for pair in zip(left, right[n], strict=True)]
                     joined = functools.reduce(functools.partial(code.op, tirx.Add), products)
                     total = self.registers[row, n, half]
                     total.set(_add_pairs(code, dot, total.value, joined))
 
     def total(self, row: int, vector: int) -> Register:
-        return _join_halves(self.code, *(self.registers[row, vector, half].value for half in (0, 1)))
+        halves = [self.registers[row, vector, half].value for half in (0, 1)]
+        return self.code.op(tirx.Add, *(_pick(halves, range(first, 2 * self.lanes, 2)) for first in (0, 1)))
 
 
 class _BlockSums(Sums):
@@ -146,7 +143,7 @@ def _apply(code: Code, dot: Dot, lanes: int, *operands: Register) -> Register:
     return _apply(code, dot.widened_by, lanes, result, Register(code.constant(1, dtype).spread(width), dtype, width))
 
 
-def _multiply_half(code: Code, dot: Dot, left: Register, right: Register, half: int) -> Register:
+def _multiply_half(code: Code, dot: Dot, half: int, left: Register, right: Register) -> Register:
     assert dot.multiplied_by is not None
     width = right.width // 2
     factors = (x.lanes(range(half * width, (half + 1) * width)) for x in (left, right))
@@ -157,11 +154,6 @@ def _add_pairs(code: Code, dot: Dot, total: Register, products: Register) -> Reg
     if dot.accumulates:
         return _apply(code, dot, total.width, total, products)
     return code.op(tirx.Add, total, _apply(code, dot, total.width, products))
-
-
-def _join_halves(code: Code, *halves: Register) -> Register:
-    count = sum(half.width for half in halves)
-    return code.op(tirx.Add, *(_pick(halves, range(first, count, 2)) for first in (0, 1)))
 
 
 def _accumulate_unpacked(code: Code, dot: Dot, left: Register, right: Register, total: Register) -> Register:

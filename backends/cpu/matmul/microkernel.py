@@ -180,7 +180,8 @@ class Microkernel:
                 return left(row, outer, first + start + lane)
 
         def read(row: int, outer: Sequence[Dim], position: Dim) -> Register:
-            assert isinstance(step := position - first, int)
+            step = position - first
+            assert isinstance(step, int)
             return load(row, step - step % count).lanes(range(step % count, step % count + 1))
 
         return read

@@ -148,7 +148,9 @@ class Product:
         slopes = self._slopes(lambda k: self.left_rows([self.origin])(0, [0] * len(tile.outer), k), tile.run)
         is_ready = [memory.dtype for memory, _ in loaded] == [self.dot.left.name] and slopes == {1}
         fits = is_ready and self.dot.run > 1 and tile.run % self.dot.run == 0
-        return not fits or bool(self.frame.knobs.pick("staged", 0, (1,), lambda on: 1 + on / 20))
+        # Staged rows are read through one pointer in one loop, which pays where sums and pointers share registers.
+        usual = int(tile.tiling.lanes == 1 and len(tile.outer) > 0)
+        return not fits or bool(self.frame.knobs.pick("staged", usual, (0, 1), lambda on: 1 + abs(on - usual) / 20))
 
     def each_column(self, tiling: Tiling, panel: Dim, body: Callable[[Dim], None]) -> None:
         """Calls the body with vectors of the places in the panel that hold real columns."""

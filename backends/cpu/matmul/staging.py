@@ -5,7 +5,7 @@ An instruction that multiplies two rows at once reads them as one row of twice t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -54,12 +54,25 @@ class Staging:
                 else:
                     vectors.store(self._memory, row * self._stride + start + position, narrowed)
 
-            lanes = max(4 * product.frame.lanes // self._itemsize, 1)
-            vectors.sweep(source.run, [2 * lanes, lanes], copy)
+            self._sweep(copy)
         if self._whole_row is not None:
             with code.loop(dims.ceildiv(product.depth, self._turn)) as turn:
                 values = vectors.load_whole(self._whole_row, turn * self._turn, self._turn)
                 self._store_in_turns(row, turn * self._turn, values, self._turn)
+
+    def _sweep(self, copy: Callable[[Dim], None]) -> None:
+        frame, count = self._product.frame, self._source.run
+        lanes = max(4 * frame.lanes // self._itemsize, 1)
+        if frame.target.has_cache:
+            frame.vectors.sweep(count, [2 * lanes, lanes], copy)
+            return
+        # LLVM makes a loop of one copy into a call of memcpy, and a microcontroller's may move a byte at a time.
+        with frame.code.loop(turns := count // (4 * lanes)) as turn:
+            for n in range(4):
+                with frame.vectors.vector(lanes) as lane:
+                    copy((4 * turn + n) * lanes + lane)
+        done = 4 * lanes * turns
+        frame.vectors.sweep(frame.code.let(count - done), [2 * lanes, lanes], lambda position: copy(done + position))
 
     def _store_in_turns(self, row: Dim, position: Dim, values: Register, count: int) -> None:
         together, turn = self._together, self._turn

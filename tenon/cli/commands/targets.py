@@ -46,6 +46,8 @@ def execute(args: argparse.Namespace) -> None:
             needs += f", and {target.dot} for INT8" if target.dot else ""
         elif target.levels:
             needs, registers = f"one of {', '.join(level.name for level in target.levels)}", "chosen at load"
+        elif target.dot_levels:
+            needs = f"nothing more; for INT8, {' or '.join(target.dot_levels)} is chosen at load"
         elif target.gpu:
             needs = f"an NVIDIA GPU of compute capability {target.gpu.capability / 10} or later"
         rows.append((name, target.arch, "" if target.gpu else registers, needs))
