@@ -64,7 +64,7 @@ def test_sequential_ops_and_denormals(tmp_path, target):
     assert_same(outputs, interpret(graph, feeds))
 
 
-@pytest.mark.parametrize("target", [*edge.EMULATED, "wasm32"])
+@pytest.mark.parametrize("target", [*edge.EMULATED, "riscv64+v", "wasm32"])
 def test_a_cnn_and_a_transformer_agree_with_the_interpreter(tmp_path, target):
     cases = [(cnn(), [random_feeds(cnn())]), (transformer(), [tokens(1), tokens(37)])]
     cases.append((mixed(), [random_feeds(mixed(), n=5)]))
@@ -76,6 +76,19 @@ def test_a_cnn_and_a_transformer_agree_with_the_interpreter(tmp_path, target):
             else:
                 outputs = run_executable(folder, feeds, graph.output_names, "--threads", 3, emulator=emulator(target))
             assert_same(outputs, interpret(graph, feeds))
+
+
+@pytest.mark.parametrize("target", ["riscv64", "riscv64+v"])
+def test_every_fp16_is_converted_and_ties_round_to_even(tmp_path, target):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    bits = halves.astype(np.float32).view(np.uint32)
+    tiny_ties = np.arange(2**11, dtype=np.float32) * np.float32(2**-25)
+    near = [(bits | np.uint32(extra)).view(np.float32) for extra in (0, 0xFFF, 0x1000, 0x1001)]
+    feeds = {"x0": halves, "x1": np.concatenate([*near, tiny_ties, np.float32([1e-40, -1e9])])}
+    graph = trace(lambda half, x: [nn.cast(half, "float32"), nn.cast(x, "float16")], *feeds.values())
+    outputs = run_executable(exported(graph, target, tmp_path), feeds, graph.output_names, emulator=emulator(target))
+    for name, expected in interpret(graph, feeds).items():
+        np.testing.assert_array_equal(outputs[name], expected)
 
 
 @pytest.mark.parametrize("target", edge.EMULATED)

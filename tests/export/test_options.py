@@ -49,7 +49,7 @@ def test_stored_names_cannot_leave_the_build_folder(module):
 
 def test_boards_are_other_names_for_targets():
     assert targets.resolve("raspberry-pi-4") == targets.resolve("aarch64")
-    assert targets.resolve("raspberry-pi-5") == replace(targets.resolve("aarch64"), dot="dotprod")
+    assert targets.resolve("raspberry-pi-5") == replace(targets.resolve("aarch64"), dot="dotprod", dot_levels=())
     assert set(targets.BOARDS.values()) <= set(targets.TARGETS)
     with pytest.raises(tenon.TargetError, match="Did you mean 'raspberry-pi-4'"):
         targets.resolve("raspberrypi-4")

@@ -1,15 +1,17 @@
 """Integer sums must be exact, at the very ends of their range too, by every instruction."""
 
 import re
+import subprocess
 from dataclasses import replace
 
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from cortex_m4.measure import multiply_adds, run_on_board
 
 import tenon
-from support.edge import emulator, run_executable, run_in_node
+from support.edge import call, emulator, need, run_executable, run_in_node
 from support.graphs import assert_same, check, on_x86, runnable, trace
 from support.integers import centred, extreme
 from tenon.backends import targets
@@ -17,7 +19,7 @@ from tenon.backends.cpu import build, layouts
 from tenon.backends.link import toolchain
 from tenon.ir import nn
 from tenon.ir.interpreter import interpret
-from tenon.ir.packed_weights import CorrectedPairs
+from tenon.ir.packed_weights import CorrectedPairs, Interleaved
 
 SAME = ((1, 1), (1, 1))
 
@@ -33,12 +35,20 @@ def mostly_small(*shape, large=0.01):
     return np.where(is_large, extreme("int8", *shape), small).astype(np.int32)
 
 
+def lowest_that_join(*shape):
+    """-128 wherever the weight a run before is not, so that two products reach 32,640."""
+    values = np.full(shape, -127, np.int32)
+    values[np.arange(shape[0]) // 4 % 2 == 0] = -128
+    return np.where(extreme("int8", *shape) == -128, 127, values)
+
+
 def products(x, image, zero):
     return [
         nn.matmul(centred(x, 1), nn.constant(mostly_small(67, 50, large=0))),
         nn.matmul(centred(nn.slice_axis(x, 1, 3, 64), 0), nn.constant(mostly_small(64, 70))),
         nn.conv(centred(image, -128), nn.constant(mostly_small(44, 3, 3, 3)), strides=(1, 2), pads=SAME, groups=2),
         nn.matmul(centred(x, nn.cast(zero, "int32")), weights(67, 41)),
+        nn.matmul(centred(x, 2), nn.constant(lowest_that_join(67, 10))),
         nn.matmul(centred(x, 0), weights(67, 9, zero=3)),
         nn.conv(centred(image, -7), weights(20, 6, 3, 3), strides=(2, 1), pads=SAME),
         nn.conv(centred(image, 5), weights(8, 3, 1, 2), groups=2),
@@ -71,41 +81,129 @@ def test_sums_are_exact_here(target):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("target", ["aarch64", "raspberry-pi-5", "armv7", "riscv64", "wasm32"])
+@pytest.mark.parametrize(
+    "target",
+    ["raspberry-pi-5", "armv7", "riscv64", "riscv64+v", "wasm32", pytest.param("aarch64+i8mm", marks=pytest.mark.full)],
+)
 def test_sums_are_exact_under_emulation(tmp_path, target):
     module, names = tenon.compile(graph(), target), graph().output_names
     tenon.export(module, tmp_path)
-    assert ("dotprod" in module.cpu_features) == (target == "raspberry-pi-5")
+    assert ("dotprod" in module.cpu_features) == (target in ("raspberry-pi-5", "aarch64+i8mm"))
     if target == "wasm32":
         assert_exact(lambda given: run_in_node(tmp_path, given, names, np.int32))
     else:
         assert_exact(lambda given: run_executable(tmp_path, given, names, emulator=emulator(module.target)))
 
 
-VNNI_IN_PLAIN_IR = """
-define internal <16 x i32> @dot(<16 x i32> %total, <64 x i8> %a, <64 x i8> %b) {
-  %x = zext <64 x i8> %a to <64 x i32>
-  %y = sext <64 x i8> %b to <64 x i32>
-  %p = mul <64 x i32> %x, %y
-  %s0 = add <16 x i32> %total, zeroinitializer
-"""
-for n in range(4):
-    places = ", ".join(f"i32 {4 * lane + n}" for lane in range(16))
-    VNNI_IN_PLAIN_IR += f"  %q{n} = shufflevector <64 x i32> %p, <64 x i32> poison, <16 x i32> <{places}>\n"
-    VNNI_IN_PLAIN_IR += f"  %s{n + 1} = add <16 x i32> %s{n}, %q{n}\n"
-VNNI_IN_PLAIN_IR += "  ret <16 x i32> %s4\n}\n"
+@pytest.mark.system
+def test_one_aarch64_library_picks_its_level(tmp_path):
+    module, names = tenon.compile(graph(), "aarch64"), graph().output_names
+    tenon.export(module, tmp_path)
+    assert module.cpu_features == ()
+    for cpu, level in {"cortex-a53": "aarch64", "cortex-a76": "aarch64+dotprod", "max": "aarch64+i8mm"}.items():
+        machine = emulator("aarch64", cpu)
+        assert call(*machine, tmp_path / "run", "--info").startswith(f"kernels: {level}\n")
+        assert_exact(lambda given, machine=machine: run_executable(tmp_path, given, names, emulator=machine))
+
+
+def test_only_integer_products_are_compiled_for_each_level(tmp_path):
+    def model(x):
+        return nn.softmax(nn.cast(nn.matmul(centred(x, 3), weights(16, 8)), "float32"))
+
+    tenon.compile(trace(model, ("uint8", [4, 16])), "aarch64", dump=tmp_path)
+    copies = {path.name.partition("_")[0]: path.read_text().count(".Lfunc_end0:") for path in tmp_path.glob("*.s")}
+    assert copies == {"matmul": 3, "rows": 1}
+    assert len(set(re.findall(r"tenon_rows_\w+", (tmp_path / "host.c").read_text()))) == 1
+
+
+def signed_layers(image):
+    """Signed bytes are read where they lie, in lines of 3, 6 and 9 runs."""
+    x = nn.transpose(image, (0, 3, 1, 2))
+    layers = [nn.conv(centred(x, 5), weights(10, 12, 2, taps), strides=(1, 2)) for taps in (1, 2, 3)]
+    layers.append(nn.conv(centred(x, 5), nn.constant(mostly_small(7, 12, 3, 3, large=0)), pads=SAME))
+    return nn.concat([nn.reshape(y, (y.type.size,)) for y in layers], 0)
+
+
+@pytest.mark.system
+def test_signed_images_on_arm(tmp_path):
+    given = {"x0": extreme("int8", 1, 5, 7, 12)}
+    model = trace(signed_layers, *given.values())
+    tenon.export(tenon.compile(model, "aarch64"), tmp_path)
+    for cpu in ("cortex-a53", "cortex-a76", "max"):
+        assert_same(run_executable(tmp_path, given, ["y0"], emulator=emulator("aarch64", cpu)), interpret(model, given))
+
+
+@pytest.mark.system
+def test_sums_are_exact_on_cortex_m4(tmp_path):
+    def joined(image):
+        x = nn.bitcast(nn.slice_axis(nn.reshape(image, (image.type.size,)), 0, 0, 5 * 67), "uint8")
+        results = products(nn.reshape(x, (5, 67)), image, nn.constant(201, "uint8"))
+        return nn.concat([nn.reshape(y, (y.type.size,)) for y in results], 0)
+
+    need("qemu-system-arm")
+    image = feeds()["x1"]
+    model = trace(joined, image)
+    run = run_on_board(tenon.compile(model, "cortex-m4"), image, tmp_path)
+    assert_same({"y0": run.output}, interpret(model, {"x0": image}))
+
+
+@pytest.mark.system
+def test_a_convolution_on_cortex_m4_takes_under_two_instructions_for_each_product(tmp_path):
+    def layer(image):
+        y = nn.conv(centred(nn.transpose(image, (0, 3, 1, 2)), 7), weights(32, 32, 3, 3), pads=SAME)
+        return nn.transpose(y, (0, 2, 3, 1))
+
+    need("qemu-system-arm")
+    model = trace(layer, image := extreme("uint8", 1, 8, 8, 32))
+    run = run_on_board(tenon.compile(model, "cortex-m4"), image, tmp_path)
+    assert_same({"y0": run.output}, interpret(model, {"x0": image}))
+    assert 0.5 < run.instructions / multiply_adds(model) < 2
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("target", "qemu", "cpu", "feature"),
+    [
+        ("aarch64+i8mm", "qemu-aarch64", "cortex-a76", "i8mm"),
+        ("riscv64+v", "qemu-riscv64", "rv64,v=false", "v"),
+        ("x86-64-v3+vnni", "qemu-x86_64", "Haswell", "avxvnni"),
+    ],
+)
+def test_a_cpu_without_the_feature_is_refused(tmp_path, target, qemu, cpu, feature):
+    np.save(tmp_path / "x.npy", x := extreme("uint8", 4, 16))
+    tenon.export(tenon.compile(trace(lambda x: nn.matmul(centred(x, 3), weights(16, 8)), x), target), tmp_path)
+    command = need(qemu), "-cpu", cpu, "./run", "x.npy", "-o", "out"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, f"({feature})" in done.stderr) == (1, True)
+
+
+def vnni_in_plain_ir(lanes):
+    sums, factors, wide = f"<{lanes} x i32>", f"<{4 * lanes} x i8>", f"<{4 * lanes} x i32>"
+    lines = [
+        f"define internal {sums} @dot({sums} %s0, {factors} %a, {factors} %b) {{",
+        f"%x = zext {factors} %a to {wide}",
+        f"%y = sext {factors} %b to {wide}",
+        f"%p = mul {wide} %x, %y",
+    ]
+    for n in range(4):
+        places = ", ".join(f"i32 {4 * lane + n}" for lane in range(lanes))
+        lines.append(f"%q{n} = shufflevector {wide} %p, {wide} poison, {sums} <{places}>")
+        lines.append(f"%s{n + 1} = add {sums} %s{n}, %q{n}")
+    return "\n".join([*lines, f"ret {sums} %s4", "}"])
 
 
 @pytest.mark.system
 @on_x86
-def test_vnni_kernels_with_the_instruction_replaced_by_its_definition(monkeypatch, tmp_path):
-    vnni, replaced = targets.resolve("x86-64-v4+vnni").using_dot(), []
+@pytest.mark.parametrize("level", ["x86-64-v3", "x86-64-v4"])
+def test_vnni_kernels_with_the_instruction_replaced_by_its_definition(monkeypatch, tmp_path, level):
+    vnni, replaced = targets.resolve(f"{level}+vnni").using_dot(), []
+    intrinsic = f"@llvm.x86.avx512.vpdpbusd.{8 * vnni.vector_bytes}"
 
     def build_elsewhere(scheduled, target):
         text = build._run_llvm(scheduled, vnni).inspect_source("ll")
         text = re.sub(r'"target-(cpu|features)"="[^"]*"|declare .*vpdpbusd.*', "", text)
-        replaced.append(text.count("@llvm.x86.avx512.vpdpbusd.512"))
-        text = text.replace("@llvm.x86.avx512.vpdpbusd.512", "@dot") + VNNI_IN_PLAIN_IR
+        replaced.append(text.count(intrinsic))
+        text = text.replace(intrinsic, "@dot") + vnni_in_plain_ir(vnni.vector_bytes // 4)
         with toolchain.workspace({"k.ll": text.encode()}) as folder:
             toolchain.zig(folder, "clang", "--target=x86_64-linux-gnu", "-march=native", "-fPIC", "-c", "k.ll")
             return replace(scheduled.kernel, object_code=(folder / "k.o").read_bytes())
@@ -113,13 +211,19 @@ def test_vnni_kernels_with_the_instruction_replaced_by_its_definition(monkeypatc
     monkeypatch.setattr(build, "_build", build_elsewhere)
     monkeypatch.setattr(targets.Target, "using_dot", lambda self: self)
     monkeypatch.setattr(build, "fingerprint", lambda folder: str(tmp_path))
-    assert_exact(tenon.compile(graph(), replace(runnable("x86-64-v4"), dot="avx512vnni")).run)
+    assert_exact(tenon.compile(graph(), replace(runnable(level), dot=vnni.dot)).run)
     assert sum(replaced) > 20
 
 
 @pytest.mark.parametrize(
     ("target", "instruction"),
-    [("x86-64-v3", "vpmaddwd"), ("x86-64-v4+vnni", r"vpdpbusd.*zmm"), ("aarch64+dotprod", "sdot")],
+    [
+        ("x86-64-v3", "vpmaddwd"),
+        ("x86-64-v3+vnni", r"\{vex\}\s+vpdpbusd.*ymm"),
+        ("x86-64-v4+vnni", r"vpdpbusd.*zmm"),
+        ("aarch64+dotprod", r"sdot.*4b\[3\]"),
+        ("aarch64+i8mm", "smmla"),
+    ],
 )
 def test_each_cpu_gets_its_instruction(tmp_path, target, instruction):
     tenon.compile(
@@ -127,6 +231,13 @@ def test_each_cpu_gets_its_instruction(tmp_path, target, instruction):
     )
     (listing,) = tmp_path.glob("matmul*.s")
     assert len(re.findall(instruction, listing.read_text())) >= 12
+
+
+def test_runs_are_joined_unless_a_sum_could_pass_16_bits():
+    columns = lowest_that_join(20, 3).T.astype(np.int8)
+    assert Interleaved.can_join_runs(columns, 4)
+    columns[1, [9, 13]] = -128
+    assert not Interleaved.can_join_runs(columns, 4)
 
 
 @pytest.mark.parametrize(

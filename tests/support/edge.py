@@ -86,6 +86,7 @@ def run_in_node(folder, feeds, names, dtype=np.float32):
     return {name: np.array(y["data"], dtype).reshape(y["shape"]) for name, y in zip(names, json.loads(printed))}
 
 
-def emulator(target):
-    program, libraries = EMULATED[target]
-    return [need(program), *(["-L", libraries] if os.path.isdir(libraries) else [])]
+def emulator(target, cpu=None):
+    program, libraries = EMULATED[target.partition("+")[0]]
+    cpu = cpu or ("rv64,v=true,vext_spec=v1.0" if target == "riscv64+v" else None)
+    return [need(program), *(["-cpu", cpu] if cpu else []), *(["-L", libraries] if os.path.isdir(libraries) else [])]

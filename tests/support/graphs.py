@@ -22,7 +22,8 @@ on_x86 = pytest.mark.skipif(targets.resolve("native").arch != "x86_64", reason="
 def runnable(name):
     """The named target's schedules, with LLVM splitting their vectors to fit this machine."""
     native, wanted = targets.resolve("native"), targets.resolve(name)
-    return replace(native, vector_bytes=wanted.vector_bytes, registers=wanted.registers, l2_bytes=wanted.l2_bytes)
+    fields = "vector_bytes", "registers", "l2_bytes", "factor_lanes"
+    return replace(native, **{field: getattr(wanted, field) for field in fields})
 
 
 def random(shape, dtype="float32", seed=0):

@@ -1,6 +1,7 @@
 """What is generated for targets that this machine may not run, and the kernel cache."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -61,11 +62,30 @@ PI_4, PI_5 = "Features : fp asimd evtstrm crc32 cpuid", "Features : fp asimd aes
 
 
 @pytest.mark.parametrize(
-    ("cpuinfo", "bits", "name"), [(PI_4, 64, "aarch64"), (PI_5, 64, "aarch64+dotprod"), (PI_5, 32, "armv7")]
+    ("cpuinfo", "bits", "name"),
+    [(PI_4, 64, "aarch64"), (PI_5, 64, "aarch64+dotprod"), (PI_5, 32, "armv7"), (f"{PI_5} i8mm", 64, "aarch64+i8mm")],
 )
 def test_an_arm_board_gets_the_target_of_its_system(monkeypatch, cpuinfo, bits, name):
     assert targets.of_machine("aarch64", cpuinfo, bits) == targets.TARGETS[name]
     monkeypatch.setattr(targets.platform, "machine", lambda: "aarch64")
     monkeypatch.setattr(targets.struct, "calcsize", lambda code: bits // 8)
     monkeypatch.setattr(targets.Path, "read_text", lambda path: cpuinfo)
-    assert targets._native.__wrapped__() == targets.TARGETS[name]
+    assert targets._native.__wrapped__() == replace(targets.TARGETS[name], dot_levels=())
+
+
+AVX2 = "flags : sse4_2 popcnt avx avx2 fma f16c bmi1 bmi2 abm movbe"
+AVX512 = f"{AVX2} avx512f avx512bw avx512cd avx512dq avx512vl"
+
+
+@pytest.mark.parametrize(
+    ("machine", "cpuinfo", "name"),
+    [
+        ("x86_64", AVX2, "x86-64-v3"),
+        ("x86_64", f"{AVX2} avx_vnni", "x86-64-v3+vnni"),
+        ("x86_64", f"{AVX512} avx_vnni avx512_vnni", "x86-64-v4+vnni"),
+        ("riscv64", "hart\t\t: 1\nisa\t\t: rv64imafdc_zicsr_svpbmt\nmmu\t\t: sv39", "riscv64"),
+        ("riscv64", "hart\t\t: 1\nisa\t\t: rv64imafdcv_zicsr\nmmu\t\t: sv39", "riscv64+v"),
+    ],
+)
+def test_a_machine_gets_the_best_target_that_it_runs(machine, cpuinfo, name):
+    assert targets.of_machine(machine, cpuinfo) == targets.TARGETS[name]
