@@ -88,10 +88,13 @@ _AT0 = [integer(0)]
 
 
 class Code:
-    def __init__(self, vectors_always_flush: bool = False) -> None:
+    def __init__(self, vectors_always_flush: bool = False, word_bits: int = 64, converts_halves: bool = False) -> None:
+        self.converts_halves = converts_halves
+        """Whether fp16 is converted by `halves`, and not by LLVM."""
         self.may_flush = False
         """Whether denormals may count as 0 in what is written now."""
         self._vectors_always_flush = vectors_always_flush
+        self._word_bits = word_bits
         self.parameters: list[Any] = []
         self.memo: ChainMap[object, Any] = ChainMap()
         """What has been computed in this scope or in one around it."""
@@ -249,8 +252,16 @@ class Code:
             yield start
             return
         index = dims.index(self.name("i"), end if limit is None else limit)
-        self._symbols[index] = variable = tirx.Var(index.symbol.name, "int64")
+        # LLVM turns indices into moving pointers only if the counter fits one register.
+        is_narrow = self._word_bits == 32 and all(abs(n) < 2**30 for dim in (start, end) for n in dims.bounds(dim))
+        self._symbols[index] = variable = tirx.Var(index.symbol.name, "int32" if is_narrow else "int64")
         first, count = self.dim(start), self.dim(end - start)
+        if is_narrow:
+            self._symbols[index] = tirx.Cast("int64", variable)
+            first, count = (
+                integer(x.value, "int32") if isinstance(x, tirx.IntImm) else tirx.Cast("int32", x)
+                for x in (first, count)
+            )
         with self.scope() as body:
             yield index
         if end != start:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tvm import tirx
 
-from tenon.backends.cpu.emit import functions, reductions
+from tenon.backends.cpu.emit import functions, halves, reductions
 from tenon.backends.cpu.emit.code import Code, Memory, Register, Variable
 from tenon.backends.cpu.emit.vectors import Vectors
 from tenon.backends.expressions import algorithm
@@ -53,6 +53,8 @@ class Emitter(ExpressionEmitter[Register]):
         return self.code.as_dim(value)
 
     def cast(self, dtype: str, x: Register) -> Register:
+        if self.code.converts_halves and {dtype, x.dtype} == {"float16", "float32"}:
+            return (halves.narrow if dtype == "float16" else halves.widen)(self.code, x)
         return self.code.convert(tirx.Cast, dtype, x)
 
     def reinterpret(self, dtype: str, x: Register) -> Register:

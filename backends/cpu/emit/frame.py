@@ -31,8 +31,12 @@ class Frame(KernelFrame[Register]):
         self.part = part
         self.target = target
         self.knobs = Knobs()
-        self.code = code = Code(vectors_always_flush=target.arch == "armv7")
-        self.vectors = Vectors(code)
+        self.code = code = Code(
+            vectors_always_flush=target.arch == "armv7",
+            word_bits=target.word_bits,
+            converts_halves=target.arch == "riscv64",
+        )
+        self.vectors = Vectors(code, target.has_cache)
         self.inputs = [code.pointer_parameter(scalars.storage_type(arg.dtype)) for arg in algorithm.block.args]
         self.result = code.pointer_parameter(scalars.storage_type(algorithm.block.results[0].dtype))
         self._scratch = code.pointer_parameter("uint8")

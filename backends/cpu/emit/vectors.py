@@ -34,8 +34,8 @@ class Lanes:
 
 
 class Vectors:
-    def __init__(self, code: Code) -> None:
-        self.code = code
+    def __init__(self, code: Code, has_cache: bool = True) -> None:
+        self.code, self._has_cache = code, has_cache
         self.lanes: Lanes | None = None
         self.irregular = 0
         """How many accesses have had to go lane by lane."""
@@ -250,6 +250,8 @@ class Vectors:
 
     def prefetch(self, memory: Memory, address: Dim) -> None:
         """Asks for a line to be brought into the second cache. Any address is safe."""
+        if not self._has_cache:
+            return
         options = [integer(value, "int32") for value in (0, 2, 1)]
         self.code.add(
             tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", self._pointer(memory, address), *options))
