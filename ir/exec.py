@@ -260,6 +260,22 @@ class Launch(Effect):
 
 
 @dataclass(frozen=True)
+class Derive(Op):
+    """A weight that a kernel computes from stored weights, once, when the module is loaded. It is never written again.
+
+    The kernel has no dims, needs no scratch and cannot fail.
+    """
+
+    name = "exec.derive"
+    kernel: str
+    type: BufferType
+
+    def infer(self, *inputs: BufferType) -> BufferType:
+        self.expect(self.type.is_static, "needs a constant shape", self.type)
+        return self.type
+
+
+@dataclass(frozen=True)
 class Control(WithRegions):
     """An op that runs regions. Its results are pooled."""
 

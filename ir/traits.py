@@ -6,9 +6,10 @@ import enum
 from dataclasses import dataclass
 
 from tenon.ir import nn
-from tenon.ir.core import Op
+from tenon.ir.core import Node, Op
 from tenon.ir.kernel import Fused
 from tenon.ir.nn.strided import Strided
+from tenon.ir.winograd_weights import WinogradTransform
 
 
 class Read(enum.Enum):
@@ -42,6 +43,8 @@ class Traits:
     """Each step depends on the last, so it has a schedule in the place of a tensor expression."""
     runs_on_host: bool = False
     """It is never part of a kernel."""
+    runs_at_load: bool = False
+    """If its operands are constants, its kernel runs once, when the module is loaded."""
 
     def read_of(self, position: int) -> Read:
         return self.reads[min(position, len(self.reads) - 1)]
@@ -49,6 +52,13 @@ class Traits:
 
 def traits(op: Op) -> Traits:
     return next((_TRAITS[base] for base in type(op).__mro__ if base in _TRAITS), _OPAQUE)
+
+
+def runs_at_load(node: Node) -> bool:
+    """Whether the node is a kernel that derives weights from stored ones."""
+    if not isinstance(node.op, Fused) or not any(traits(inner.op).runs_at_load for inner in node.regions[0].nodes):
+        return False
+    return all(nn.constant_of(value) is not None for value in node.inputs)
 
 
 _OPAQUE = Traits()
@@ -70,6 +80,7 @@ _TRAITS: dict[type, Traits] = {
     nn.MatMul: Traits((Read.INNER_LOOP, Read.ONCE), leads=True),
     nn.Conv: Traits((Read.INNER_LOOP, Read.ONCE), leads=True),
     nn.Pool: Traits((Read.WINDOW,), leads=True),
+    WinogradTransform: Traits(leads=True, runs_at_load=True),
     **dict.fromkeys(_SEQUENTIAL, Traits(leads=True, is_sequential=True)),
     **dict.fromkeys(_HOST, Traits(runs_on_host=True)),
 }

@@ -11,8 +11,11 @@ from typing import ClassVar
 import numpy as np
 
 from tenon.ir import winograd
+from tenon.ir.core import Op
 from tenon.ir.packed_weights import Interleaved, PackedWeights, Unpack
-from tenon.ir.types import F32, I16, Array, TensorType
+from tenon.ir.types import BF16, F16, F32, I16, Array, TensorType
+
+_STORED = (F32, F16, BF16)
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class WinogradIntegers(Winograd):
 
 @dataclass(frozen=True)
 class WinogradWeights(Winograd):
-    """Float weights, transformed while compiling, and then stored as `panels` says.
+    """Float weights, transformed and laid out as `panels` says, as `WinogradTransform` gives them.
 
     Two more operands serve the tiles that must be computed directly: the weights as `direct` says, and the largest
     magnitude among those of each input channel.
@@ -98,23 +101,58 @@ class WinogradWeights(Winograd):
 
     def infer(self, packed: TensorType, *others: TensorType) -> TensorType:
         self.expect_tile(winograd.SPANS)
-        wanted = TensorType(F32, self.direct.packed_shape), TensorType(F32, self.shape[1:2])
+        stored = others[0].dtype if others and others[0].dtype in _STORED else F32
+        wanted = TensorType(stored, self.direct.packed_shape), TensorType(F32, self.shape[1:2])
         self.expect(packed.dtype == F32 and others == wanted[: len(others)], "no such transform", packed, *others)
         return TensorType(self.panels.infer(packed).dtype, self.shape)
 
-    def pack(self, weights: Array) -> tuple[Array, Array, Array] | None:
-        """The operands. None if a weight is not finite, since the transform would spread it to the others."""
-        points, (_, channels, *taps) = self._matrix(), self.shape
-        by_tap = self.direct.pack(weights)
-        with np.errstate(all="ignore"):
-            transformed = points.astype(F32) @ by_tap.reshape(-1, math.prod(taps), channels * self.width)
-        if not np.isfinite(transformed).all():
-            return None
-        return transformed.reshape(self.panels.packed_shape), by_tap, abs(by_tap).max((*range(by_tap.ndim - 2), -1))
+    @property
+    def transform(self) -> WinogradTransform:
+        return WinogradTransform(self.shape, self.width, self.outputs)
+
+    def pack(self, weights: Array) -> tuple[Array, Array] | None:
+        """The two operands that are stored. None if the transform could give, and so spread, what is not finite."""
+        by_tap = self.direct.pack(weights if weights.dtype in _STORED else weights.astype(F32))
+        largest = abs(np.asarray(by_tap, F32)).max((*range(by_tap.ndim - 2), -1))
+        growth = math.prod(2 * float(abs(matrices.G).sum(1).max()) for matrices in self.matrices)
+        return (by_tap, largest) if float(largest.max()) * growth < float(np.finfo(F32).max) else None
 
     def evaluate(self, packed: Array, *others: Array) -> Array:
         by_point = self.panels.evaluate(packed).reshape(*self.shape[:2], -1)
-        return np.asarray(by_point @ np.linalg.pinv(self._matrix()).T, F32).reshape(self.shape)
+        return np.asarray(by_point @ np.linalg.pinv(self.matrix).T, F32).reshape(self.shape)
 
-    def _matrix(self) -> Array:
+    @property
+    def matrix(self) -> Array:
+        """From all the taps to all the points."""
         return functools.reduce(np.kron, (matrices.G for matrices in self.matrices))
+
+
+@dataclass(frozen=True)
+class WinogradTransform(Op):
+    """From the `direct` weights of a `WinogradWeights` with the same attributes to its transformed ones.
+
+    They are up to four times as large, so they are computed when a module is loaded: see `exec.Derive`.
+    """
+
+    name = "kernel.winograd_transform"
+    shape: tuple[int, ...]
+    width: int
+    outputs: tuple[int, ...]
+
+    @property
+    def label(self) -> str:
+        """Its kernel is of the convolution's family."""
+        return "winograd"
+
+    @property
+    def layout(self) -> WinogradWeights:
+        return WinogradWeights(self.shape, self.width, self.outputs)
+
+    def infer(self, direct: TensorType) -> TensorType:
+        self.layout.expect_tile(winograd.SPANS)
+        self.expect(self.layout.direct.infer(direct).dtype in _STORED, "needs floats of 16 or 32 bits", direct)
+        return TensorType(F32, self.layout.panels.packed_shape)
+
+    def evaluate(self, direct: Array) -> Array:
+        by_tap = np.asarray(direct, F32).reshape(-1, math.prod(self.shape[2:]), self.shape[1] * self.width)
+        return (self.layout.matrix.astype(F32) @ by_tap).reshape(self.layout.panels.packed_shape)

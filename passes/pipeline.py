@@ -40,7 +40,7 @@ OPTIMIZERS: dict[str, str] = {
     "remapping": "Folds BatchNorm, rebuilds norms, activations and attention, and merges sibling matmuls",
     "fusion": "Computes bias, activation, residual, elementwise chains and row reductions in one kernel",
     "layout_optimizer": "Keeps channels last through the network, and packs weights for their schedules",
-    "winograd": "Convolves with fewer multiplications where that is faster, at up to five times the weights",
+    "winograd": "Convolves with fewer multiplications where that is faster, for more memory once loaded",
     "loop_optimization": "Removes dead branches, unrolls short loops, and hoists what a loop does not change",
     "function_optimization": "Inlines calls",
     "debug_stripper": "Removes checks and prints that were written for debugging. Off by default",

@@ -161,6 +161,8 @@ class Manifest:
     precision: PrecisionReport | None = None
     """None for a module that computes as its model says."""
     forms: Forms = Forms()
+    derived_bytes: int = 0
+    """Of the weights that are computed from the stored ones when the module is loaded."""
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Manifest":
@@ -185,6 +187,7 @@ class Manifest:
             costs=_costs_from_json(field(data, "costs", dict)),
             precision=_precision_from_json(data["precision"]) if "precision" in data else None,
             forms=forms.among({info.name for info in inputs}, {info.name for info in outputs}),
+            derived_bytes=field(data, "derived_bytes", int) if "derived_bytes" in data else 0,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -199,6 +202,7 @@ class Manifest:
             ],
             "arena_bytes": self.arena_bytes,
             "arena_formula": self.arena_formula,
+            "derived_bytes": self.derived_bytes,
             "costs": _costs_to_json(self.costs),
             **({} if self.precision is None else {"precision": asdict(self.precision)}),
             **({"forms": asdict(self.forms)} if self.forms else {}),

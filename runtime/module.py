@@ -75,6 +75,7 @@ class Module:
             "kernels": len(self.launches),
             "code_bytes": len(self._artifact.library),
             "weight_bytes": self._artifact.weights.size,
+            "derived_bytes": self._artifact.manifest.derived_bytes,
             "arena_bytes": self._artifact.manifest.arena_bytes,
         }
 

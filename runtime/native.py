@@ -116,6 +116,14 @@ class Library:
         self.last_error = self.function("last_error", c_char_p, c_void_p)
         self.takes_offers = self.has("set_interrupt")  # The two came in one release.
         self.thread_count = self.function("thread_count", c_int32, c_void_p)
+        if self.manifest.derived_bytes:
+            self._hold_derived_weights()
+
+    def _hold_derived_weights(self) -> None:
+        """They last as long as some context, so one that never runs keeps them between sessions."""
+        context = self._create(Options(ctypes.sizeof(Options), threads=1), asks_why=True)
+        destroy = self.function("destroy", None, c_void_p)
+        at_collection(self, lambda *kept_alive: destroy(context), self._code, self.weights)
 
     def has(self, name: str) -> bool:
         """A stored module may be from before a function was added."""
@@ -152,24 +160,29 @@ class Library:
     def create_context(self, owner: object, settings: Settings) -> tuple[int, Callable[[], object]]:
         """A tenon_context that lives as long as `owner`, and a function that ends it sooner."""
         device, threads, block = settings.device, settings.threads, settings.block
-        options, message = Options(ctypes.sizeof(Options), threads, settings.seed), ctypes.create_string_buffer(1024)
+        options = Options(ctypes.sizeof(Options), threads, settings.seed)
         options.listener = ctypes.cast(_listener, c_void_p)
         options.budget = None if settings.budget is None else ctypes.addressof(settings.budget)
         if block is not None:
             options.arena, options.arena_bytes = address(block), block.size
         if device.is_gpu:
-            options.error_capacity, options.error = len(message), ctypes.addressof(message)
             options.driver, options.device = self.driver(device), device.dlpack[1]
         elif threads != 1:
             options.workers = self._shared_workers()
-        context = c_void_p()
+        context = self._create(options, asks_why=device.is_gpu)
+        return context, at_collection(owner, self._destroy_context, context, settings)
+
+    def _create(self, options: Options, asks_why: bool) -> int:
+        context, message = c_void_p(), ctypes.create_string_buffer(1024)
+        if asks_why:
+            options.error_capacity, options.error = len(message), ctypes.addressof(message)
         create = self.function("create", c_int32, c_void_p, c_size_t, c_void_p, c_void_p)
         status = create(address(self.weights), self.weights.size, ctypes.byref(options), ctypes.byref(context))
         if not context.value:
             reason = message.value or self.function("status_text", c_char_p, c_int32)(status)
             advice = ". Session(device='emulator') checks its numerics without a GPU" if status == ERROR_DEVICE else ""
             raise error_type(status)(f"cannot start the module: {reason.decode(errors='replace')}{advice}")
-        return context.value, at_collection(owner, self._destroy_context, context.value, settings)
+        return context.value
 
     def driver(self, device: Device) -> int | None:
         """None stands for NVIDIA's."""

@@ -17,6 +17,7 @@ from tenon.autotune.records import applying, log
 from tenon.backends import codegen, targets
 from tenon.backends.host.build import Linked, link_program
 from tenon.backends.kernel import CompiledKernel
+from tenon.backends.targets import platforms
 from tenon.errors import ArtifactError, ModelError
 from tenon.frontend import pytorch
 from tenon.frontend.onnx.cutting import load_part
@@ -228,7 +229,8 @@ def _build_here(graph: Graph, enabled: frozenset[str]) -> Module:
 
 def pass_options(machine: targets.Target, optimizers: Mapping[str, bool] | None) -> Options:
     enabled = pipeline.enabled_optimizers(optimizers)
-    if machine.is_edge and "winograd" not in (optimizers or {}):
+    # On bare metal the weights stay in flash, and their transform would need RAM.
+    if machine.platform.system is platforms.BARE_METAL and "winograd" not in (optimizers or {}):
         enabled -= {"winograd"}
     return Options(enabled, codegen.layouts(machine))
 

@@ -41,7 +41,7 @@ def link_program(graph: Graph, kernels: Mapping[str, CompiledKernel], target: Ta
     """`kernels` has an entry for each name in `exec.kernel_bodies(graph)`."""
     program = HostProgram(graph, kernels)
     definitions = source.definitions(program, target)
-    used = [kernels[name] for name in dict.fromkeys(call.kernel for call in program.calls)]
+    used = [kernels[name] for name in program.used_kernels]
     objects = {each.symbol: each.object_code for kernel in used for each in (kernel, *kernel.upgrades)}
 
     parts = [target.zig_triple.encode(), definitions.encode(), program.weights.digest, *objects.values()]
@@ -77,6 +77,7 @@ def _facts(program: HostProgram, target: Target, build_id: bytes) -> dict[str, A
         "costs": {program.kernels[name].symbol: _cost_facts(body) for name, body in program.bodies.items()},
         "arena_bytes": sum(aligned(max(map(_with_unit_dims, ends))) for ends in segments),
         "arena_formula": " + ".join(map(_segment_formula, segments)) or "0",
+        "derived_bytes": program.derived.size,
     }
 
 

@@ -1,4 +1,4 @@
-"""How much of a caller's arena a model needs. It follows the allocations of runtime/c/context.c and memory.c."""
+"""How much of a caller's arena a model needs. It follows the allocations of context.c, derived.c and memory.c."""
 
 from tenon.backends.host.program import HostProgram
 from tenon.backends.link.bundle import StaticMemory
@@ -35,7 +35,9 @@ def static_memory(program: HostProgram, graph: Graph) -> StaticMemory | None:
     state = aligned(_CONTEXT_BYTES + _SLOT_BYTES * (len(program.code.first_values) + program.buffer_count))
     arena = max(program.code.first_values[program.arena_bytes], ALIGNMENT)
     scratch = max(constant_scratch(program), ALIGNMENT)
-    return StaticMemory(ALIGNMENT + state + aligned(arena) + scratch + pool + outputs, scratch, outputs)
+    return StaticMemory(
+        ALIGNMENT + state + program.derived.size + aligned(arena) + scratch + pool + outputs, scratch, outputs
+    )
 
 
 def _scratch_sizes(program: HostProgram) -> list[Dim]:

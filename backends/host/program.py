@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tenon.backends.host import c_text
 from tenon.backends.host.dim_code import DimCode, Integer
-from tenon.backends.host.weights import WeightLayout
+from tenon.backends.host.weights import DerivedLayout, WeightLayout
 from tenon.backends.kernel import CompiledKernel
 from tenon.errors import ModelError
 from tenon.ir import dims, exec
@@ -63,6 +63,7 @@ class HostProgram:
         self.buffer_count = 0
         self.weight_buffers: dict[int, int] = {}
         """The buffer slot for each offset into the weights."""
+        self.derived = DerivedLayout()
         self.segments: defaultdict[int, dict[tuple[int, Dim], Integer]] = defaultdict(dict)
         """For each segment of the arena, the offset and size of the buffers in it, and that size's value."""
         self.tenants: dict[Integer, str] = {}
@@ -81,6 +82,11 @@ class HostProgram:
         self.arena_bytes, self.placements = self._lay_out_arena()
         self.prepare = self.functions.define("prepare", self.code.prepare)
         self.body = self.functions.define("body", self.code.statements)
+
+    @property
+    def used_kernels(self) -> list[str]:
+        launched = [call.kernel for call in self.calls]
+        return list(dict.fromkeys([*launched, *(derivation.kernel for derivation in self.derived.derivations)]))
 
     def _write(self, *statements: str) -> None:
         self.code.statements += statements
@@ -148,6 +154,8 @@ class HostProgram:
                 pass
             case exec.Weight(array):
                 self._buffers[node.output] = array
+            case exec.Derive() as op:
+                self._derive(node, op)
             case exec.View(viewed):
                 code.size(viewed)
                 self._buffers[node.output] = self._buffers[node.inputs[0]]
@@ -186,6 +194,15 @@ class HostProgram:
                 self._branches(node, op)
             case _:
                 raise ModelError(f"invalid IR: {node.op.name} has no place in a host program")
+
+    def _derive(self, node: Node, op: exec.Derive) -> None:
+        body, kernel = self.bodies[op.kernel], self.kernels[op.kernel]
+        are_stored = not any(isinstance(self._buffers[value], int) for value in node.inputs)
+        is_simple = not (body.symbols or kernel.scratch_bytes != 0 or kernel.faults or kernel.launch)
+        if not (are_stored and is_simple and len(node.inputs) == len(body.block.args)):
+            raise ModelError(f"invalid IR: kernel {op.kernel} cannot run when the module is loaded")
+        operands, size = tuple(map(self._slot, node.inputs)), dims.bounds(op.type.nbytes)[1]
+        self._buffers[node.output] = self.derived.slot(op.kernel, operands, size, self._new_slot)
 
     def _print(self, text: str, value: Value) -> None:
         shape = ", ".join(str(self.code.evaluate(dim)) for dim in value.shape) or "0"

@@ -40,7 +40,7 @@ def preamble(weights_header: bytes) -> str:
 
 
 def definitions(program: HostProgram, target: Target) -> str:
-    used = {name: number for number, name in enumerate(dict.fromkeys(call.kernel for call in program.calls))}
+    used = {name: number for number, name in enumerate(program.used_kernels)}
     levels = target.levels or [target]
     versions = [
         ((program.kernels[name], *program.kernels[name].upgrades)[level], program.bodies[name])
@@ -57,6 +57,10 @@ def definitions(program: HostProgram, target: Target) -> str:
 
     code = program.code
     weights = [row(slot, code.slot(code.constant(offset))) for offset, slot in program.weight_buffers.items()]
+    derivations = [
+        row(used[each.kernel], array("tn_slot", [*each.operands, each.buffer]), each.buffer, each.offset)
+        for each in program.derived.derivations
+    ]
     tenants = [row(code.slot(size), where) for size, where in program.tenants.items()]
     fields = {
         "weights_header": "weights_header",
@@ -77,6 +81,9 @@ def definitions(program: HostProgram, target: Target) -> str:
         "placement_count": len(program.placements),
         "weights": table("tn_placement", weights),
         "placements": table("tn_placement", (row(*placement) for placement in program.placements)),
+        "derived_bytes": program.derived.size,
+        "derivation_count": len(derivations),
+        "derivations": table("tn_derivation", derivations),
         "kernels": table("tn_kernel", kernels),
         "gpu_capability": target.gpu.capability if target.gpu else 0,
         "gpu_kernels": table("tn_gpu_kernel", (_gpu_kernel(*version) for version in versions if target.gpu)),

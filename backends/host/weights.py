@@ -1,7 +1,11 @@
-"""The layout of a module's weights: a header, then each distinct array in order of first use."""
+"""The layout of a module's weights: a header, then each distinct array in order of first use; and of
+those that are derived from them when it is loaded.
+"""
 
 import hashlib
 import struct
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -41,3 +45,30 @@ class WeightLayout:
         """Each array with its offset, from the header to an empty one that marks the end."""
         header = np.frombuffer(self.header(build_id), np.uint8)
         return [(0, header), *self.arrays, (self.size, header[:0])]
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """A kernel that fills the buffer in slot `buffer` from the stored weights in the slots `operands`."""
+
+    kernel: str
+    operands: tuple[int, ...]
+    buffer: int
+    offset: int
+
+
+class DerivedLayout:
+    def __init__(self) -> None:
+        self.size = 0
+        self._distinct: dict[tuple[str, tuple[int, ...]], Derivation] = {}
+
+    @property
+    def derivations(self) -> list[Derivation]:
+        return list(self._distinct.values())
+
+    def slot(self, kernel: str, operands: tuple[int, ...], size: int, new_slot: Callable[[], int]) -> int:
+        """Of the result. Layers with the same weights share it."""
+        if (kernel, operands) not in self._distinct:
+            self._distinct[kernel, operands] = Derivation(kernel, operands, new_slot(), self.size)
+            self.size += aligned(size)
+        return self._distinct[kernel, operands].buffer

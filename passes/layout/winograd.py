@@ -1,8 +1,6 @@
-"""Transforms the weights of the convolutions for which Winograd's algorithm is faster, and as right."""
+"""Chooses Winograd's algorithm for the convolutions where it is faster, and as right."""
 
 from typing import TypeGuard
-
-import numpy as np
 
 from tenon.ir import nn
 from tenon.ir.builder import emit
@@ -35,8 +33,9 @@ def choose_winograd(graph: Graph, options: Options) -> Changes:
                 layout = options.layouts.choosing(node.choice).winograd(op, array.shape, node.output.shape)
                 if layout is None or is_hand_made(array) or _is_masked(array):
                     return None
-                if (stored := layout.pack(np.asarray(array, F32))) is not None:
-                    return emit(op, x, emit(layout, *map(nn.constant, stored)))
+                if (stored := layout.pack(array)) is not None:
+                    direct, largest = map(nn.constant, stored)
+                    return emit(op, x, emit(layout, emit(layout.transform, direct), direct, largest))
         return None
 
     return rewrite(graph, [transformed_weights])

@@ -13,6 +13,7 @@ from tenon.ir import dims, exec, nn
 from tenon.ir.core import Block, Graph, Node, Op, Value, result_types
 from tenon.ir.exec import buffer_type
 from tenon.ir.kernel import Fused, canonical
+from tenon.ir.traits import runs_at_load
 from tenon.ir.types import I64
 
 
@@ -71,6 +72,8 @@ class _Lowering:
             return block.nodes[-1].outputs
 
         match node.op:
+            case Fused() as op if runs_at_load(node):
+                return _append(block, exec.Derive(self._launch(node, op).kernel, *types), inputs, sources)
             case Fused() as op:
                 return written_by(None if op.type.size == 0 else self._launch(node, op))
             case nn.Constant(array):

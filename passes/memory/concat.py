@@ -19,7 +19,7 @@ def write_into_concats(graph: Graph) -> None:
     joiner = _Joiner(graph)
     for block in list(graph.body.blocks()):
         joiner.join(block)
-    launched = {node.op.kernel: None for node in graph.body.walk() if isinstance(node.op, exec.Launch)}
+    launched = {node.op.kernel: None for node in graph.body.walk() if isinstance(node.op, exec.Launch | exec.Derive)}
     others = [node for node in graph.body.nodes if not isinstance(node.op, exec.Kernel)]
     graph.body.nodes = [*(exec.define_kernel(name, joiner.bodies[name]) for name in launched), *others]
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from tenon.ir import nn
 from tenon.ir.core import Block, Graph, Node, Value
 from tenon.ir.kernel import Fused
+from tenon.ir.traits import runs_at_load
 from tenon.passes.memory.arena_layout import typical_bytes
 
 _WORTHWHILE = 0.95
@@ -60,7 +61,7 @@ class _Usage:
         for node in block.nodes:
             if isinstance(node.op, nn.Reshape):
                 self._bases[node.output] = self._base(node.inputs[0])
-            elif not isinstance(node.op, nn.Constant):
+            elif not isinstance(node.op, nn.Constant) and not runs_at_load(node):
                 self._sizes.update((value, typical_bytes(value.type)) for value in node.outputs)
         self._results = set(map(self._base, block.results))
         for result in () if results_are_held else self._results:

@@ -9,6 +9,10 @@ int64_t tn_system_memory(void) { return PTRDIFF_MAX; }
 
 int64_t tn_system_nanoseconds(void) { return 0; }
 
+int tn_system_process(void) { return 1; }
+
+void tn_system_nap(void) {}
+
 tenon_workers *TENON_NAME(workers_create)(void) { return NULL; }
 
 #ifdef __wasm__

@@ -53,6 +53,7 @@ tenon_status TENON_NAME(memory_stats)(const tenon_context *context, tenon_memory
         .pool_cap = (uint64_t)memory->cap,
         .eviction_rate = (double)counts.evictions / (double)tn_max(counts.puts, 1),
         .unsatisfied_rate = (double)counts.misses / (double)tn_max(counts.gets, 1),
+        .derived_bytes = (uint64_t)tn_model.derived_bytes,
     };
     __builtin_memcpy(info, &known, info->struct_size < sizeof known ? (size_t)info->struct_size : sizeof known);
     return TENON_OK;
@@ -185,6 +186,10 @@ tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const 
     }
 #endif
     fill_slots(context);
+    if (!tn_derived_acquire(context)) {
+        TENON_NAME(destroy)(context);
+        return refuse(&options, TENON_ERROR_MEMORY, "not enough memory for the weights that are derived on loading");
+    }
     *result = context;
     return TENON_OK;
 }
@@ -195,6 +200,7 @@ void TENON_NAME(destroy)(tenon_context *context) {
 #if TN_GPU
     tn_device_close(context);
 #endif
+    tn_derived_release(context);
     tn_memory_release(&context->memory);
     if (!context->memory.is_callers) tn_system_free(context, state_bytes());
 }

@@ -16,6 +16,10 @@
 #define tn_system_cpus TENON_NAME(tn_system_cpus)
 #define tn_system_memory TENON_NAME(tn_system_memory)
 #define tn_system_nanoseconds TENON_NAME(tn_system_nanoseconds)
+#define tn_system_process TENON_NAME(tn_system_process)
+#define tn_system_nap TENON_NAME(tn_system_nap)
+#define tn_derived_acquire TENON_NAME(tn_derived_acquire)
+#define tn_derived_release TENON_NAME(tn_derived_release)
 #define tn_cpu_missing TENON_NAME(tn_cpu_missing)
 #define tn_kernel_float_mode TENON_NAME(tn_kernel_float_mode)
 #define tn_swap_float_mode TENON_NAME(tn_swap_float_mode)
@@ -63,6 +67,8 @@ void tn_system_free(void *memory, size_t bytes);
 int32_t tn_system_cpus(void);
 int64_t tn_system_memory(void);
 int64_t tn_system_nanoseconds(void); /* On a monotonic clock. */
+int tn_system_process(void);         /* Above 0, and another number in a forked child. */
+void tn_system_nap(void);            /* Leaves the core to others for a moment. */
 
 /* cpu.c */
 const char *tn_cpu_missing(const char *const *features, int32_t index);
@@ -70,6 +76,7 @@ extern const uintptr_t tn_kernel_float_mode;
 uintptr_t tn_swap_float_mode(uintptr_t mode);
 
 typedef struct tn_block tn_block;
+typedef struct tn_derived tn_derived;
 
 typedef struct {
     char *start;
@@ -123,6 +130,7 @@ struct tenon_context {
     int64_t *dims;
     void **buffers;
     const char *weights;
+    tn_derived *derived;      /* The shared copy of the derived weights, if it uses one. */
     const tn_kernel *kernels; /* Those of the level that this processor runs. */
     int32_t threads;
     tenon_workers *workers;
@@ -143,6 +151,10 @@ struct tenon_context {
     int64_t work_since_clock, next_question; /* The second is a time, or 0 until the run has read the clock. */
     char error[1024];
 };
+
+/* derived.c: points the context's buffers at the derived weights, or gives false for lack of memory. */
+bool tn_derived_acquire(tenon_context *c);
+void tn_derived_release(tenon_context *c);
 
 /* launches.c: what the launches need, as far as their sizes are known. */
 int64_t tn_most_scratch(tenon_context *c);

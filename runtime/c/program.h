@@ -102,6 +102,14 @@ typedef struct {
     tn_slot scratch_bytes, work; /* On a GPU, the work is the number of blocks. */
 } tn_call;
 
+/* A kernel that fills the buffer at `offset` bytes into the derived weights. It has no dims, scratch or faults. */
+typedef struct {
+    uint32_t kernel;
+    const tn_slot *arguments;
+    tn_slot buffer;
+    int64_t offset;
+} tn_derivation;
+
 typedef struct {
     const char *name;
     const char *const *cpu_features; /* Ends with NULL. */
@@ -118,6 +126,9 @@ typedef struct {
     const int64_t *first_dims; /* What `d` starts as. Some of its slots are constants. */
     uint32_t weight_count, placement_count;
     const tn_placement *weights, *placements;
+    int64_t derived_bytes;
+    uint32_t derivation_count;
+    const tn_derivation *derivations;
     const tn_kernel *kernels; /* kernel_count of them for each level. */
     int32_t gpu_capability;
     const tn_gpu_kernel *gpu_kernels;

@@ -48,6 +48,10 @@ int64_t tn_system_nanoseconds(void) {
     return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
+int tn_system_process(void) { return getpid(); }
+
+void tn_system_nap(void) { nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL); }
+
 #ifdef __linux__
 
 #define CGROUP_ROOT "/sys/fs/cgroup"

@@ -138,6 +138,7 @@ typedef struct tenon_memory_info {
     uint64_t pool_cap;           /* How many spare blocks the pool keeps, apart from those of the last run. */
     double eviction_rate;        /* evicted_count over put_count. */
     double unsatisfied_rate;     /* unsatisfied_count over get_requests. */
+    uint64_t derived_bytes;      /* The weights that create derives. They are no part of the sizes above. */
 } tenon_memory_info;
 
 typedef struct tenon_context tenon_context;
@@ -182,6 +183,8 @@ TENON_API const tenon_tensor_info *TENON_NAME(output_info)(int32_t index);
 
 /* The weights are not copied or written: they must outlive the context, and be aligned to TENON_WEIGHTS_ALIGNMENT.
  * An export's library reads them all, to check them. They may be NULL if it embeds them.
+ * A model may derive larger weights from them here. Contexts with the same `weights` pointer share those until the
+ * last is destroyed. One with an arena keeps its own there, unless such a shared copy exists already.
  * `options` may be NULL. On failure *context is NULL. */
 TENON_API tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const tenon_options *options,
                                           tenon_context **context);

@@ -16,10 +16,13 @@ from tvm import tirx
 from tenon.backends.cpu.emit.code import Memory, Register, Variable
 from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.matmul.microkernel import Microkernel, Place, Rows
+from tenon.backends.cpu.schedules import winograd_weights
 from tenon.backends.cpu.schedules.winograd import Convolution
 from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim
+from tenon.ir.types import F32
+from tenon.ir.winograd_weights import WinogradTransform
 
 _MOST_CONTRAST = 64.0
 """Between the largest input of a patch and the least of its witnesses."""
@@ -28,6 +31,9 @@ _HEADROOM, _LARGEST = 2.0**16, 2.0**112
 
 
 def schedule(frame: Frame) -> Dim:
+    last = frame.algorithm.block.nodes[-1].op
+    if isinstance(last, WinogradTransform):
+        return winograd_weights.schedule(frame, last)
     return _FloatConvolution(frame).write()
 
 
@@ -35,6 +41,9 @@ class _FloatConvolution(Convolution):
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)
         self.direct_weights, self.channel_weights = self.product.companions
+        packing = self.product.node.inputs[1].producer
+        assert packing is not None
+        self.stored = packing.inputs[1].dtype
         self.window = [span - m + 1 for span, m in zip(self.spans, self.outputs, strict=True)]
         self.is_direct = self.code.allocate("uint8", self.block_tiles)
 
@@ -98,7 +107,8 @@ class _FloatConvolution(Convolution):
         """From the patch itself, which has taken the place of its transform."""
         code, width = self.code, self.tiling.width
         taps = [self.frame.rolled(size) for size in self.window]
-        product = Microkernel(self.frame, replace(self.tiling, unroll=1), self.product.dtype, taps, self.channels)
+        narrow = None if self.stored == F32 else self.stored
+        product = Microkernel(self.frame, replace(self.tiling, unroll=1), F32, taps, self.channels, weights=narrow)
         rows = Rows(self.frame, math.prod(self.outputs), self.tiling.rows)
         with code.loop(rows.count) as number:
             top, height = rows.tile(number)

@@ -119,7 +119,7 @@ class Convolution:
         def write(point: Sequence[Dim], value: Register) -> None:
             self.vectors.store(self.inputs, self.input_address(tile, point, channel), value)
 
-        self.separable(forward, [matrices.B for matrices in self.matrices], self.factors, read, write)
+        separable(self.frame, forward, [matrices.B for matrices in self.matrices], self.factors, read, write)
 
     def as_factor(self, value: Register) -> Register:
         return value if value.dtype == self.factors else self.code.convert(tirx.Cast, self.factors, value)
@@ -168,7 +168,9 @@ class Convolution:
                     results, indices.flatten(offsets, self.outputs) * width + column, self.unscaled(value)
                 )
 
-            self.separable(_backward, [matrices.A for matrices in self.matrices], self.product.computed, read, write)
+            separable(
+                self.frame, _backward, [matrices.A for matrices in self.matrices], self.product.computed, read, write
+            )
 
     def finish_tile(self, corner: list[Dim], tile: Dim, panel: Dim) -> None:
         code, width = self.code, self.tiling.width
@@ -183,27 +185,29 @@ class Convolution:
             sums = Place(results, indices.flatten(offsets, self.outputs) * width)
             self.product.finish_row(self.tiling, index, panel, sums)
 
-    def separable(self, transform: Transform, matrices: list[Array], dtype: str, read: Read, write: Write) -> None:
-        """Applies a matrix along each axis in turn. Between axes, the vectors wait on the stack."""
-        shape = [matrix.shape[1] for matrix in matrices]
-        axes = [axis for axis, size in enumerate(shape) if size > 1]
-        for axis in reversed(axes):
-            size, shape[axis] = shape[axis], len(matrices[axis])
-            read_next, write_here = (read, write) if axis == axes[0] else self.staging(tuple(shape), dtype)
-            with ExitStack() as loops:
-                index = [loops.enter_context(self.code.loop(1 if a == axis else n)) for a, n in enumerate(shape)]
-                values = [read(nn.replaced(index, axis, n)) for n in range(size)]
-                for n, value in enumerate(transform(self.code, matrices[axis], values)):
-                    write_here(nn.replaced(index, axis, n), value)
-            read = read_next
 
-    def staging(self, shape: tuple[int, ...], dtype: str) -> tuple[Read, Write]:
-        width, vectors = self.vectors.width, self.vectors
-        memory = self.code.allocate(dtype, math.prod(shape) * width)
-        return (
-            lambda index: vectors.load_whole(memory, indices.flatten(index, shape) * width, width),
-            lambda index, value: vectors.store_whole(memory, indices.flatten(index, shape) * width, value, width),
-        )
+def separable(frame: Frame, transform: Transform, matrices: list[Array], dtype: str, read: Read, write: Write) -> None:
+    """Applies a matrix along each axis in turn. Between axes, the vectors wait on the stack."""
+    shape = [matrix.shape[1] for matrix in matrices]
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    for axis in reversed(axes):
+        size, shape[axis] = shape[axis], len(matrices[axis])
+        read_next, write_here = (read, write) if axis == axes[0] else _staging(frame, tuple(shape), dtype)
+        with ExitStack() as loops:
+            index = [loops.enter_context(frame.code.loop(1 if a == axis else n)) for a, n in enumerate(shape)]
+            values = [read(nn.replaced(index, axis, n)) for n in range(size)]
+            for n, value in enumerate(transform(frame.code, matrices[axis], values)):
+                write_here(nn.replaced(index, axis, n), value)
+        read = read_next
+
+
+def _staging(frame: Frame, shape: tuple[int, ...], dtype: str) -> tuple[Read, Write]:
+    width, vectors = frame.vectors.width, frame.vectors
+    memory = frame.code.allocate(dtype, math.prod(shape) * width)
+    return (
+        lambda index: vectors.load_whole(memory, indices.flatten(index, shape) * width, width),
+        lambda index, value: vectors.store_whole(memory, indices.flatten(index, shape) * width, value, width),
+    )
 
 
 def plane_size(count: int, dtype: str) -> int:

@@ -8,6 +8,7 @@ from tenon.ir import nn
 from tenon.ir.core import Block, Graph, Node, Value, attributes
 from tenon.ir.kernel import Fused
 from tenon.ir.packed_weights import PackedWeights
+from tenon.ir.traits import runs_at_load
 from tenon.runtime.module import Module
 
 _MAX_ATTRIBUTE = 120
@@ -104,7 +105,7 @@ def _kernel(node: Node, op: Fused) -> Box:
     # A reshape only moves indices, so it is named where there is nothing else.
     title = " + ".join([label for label in labels if label != "reshape"] or labels) or op.family
     details = [f"family: {op.family}", *(f"{inner.op.label}: {inner.output.type}" for inner in members)]
-    return Box("kernel", title, node.sources, details=details, launched=op.type.size != 0)
+    return Box("kernel", title, node.sources, details=details, launched=op.type.size != 0 and not runs_at_load(node))
 
 
 def _attributes(node: Node) -> list[str]:

@@ -5,9 +5,11 @@ import pytest
 
 import tenon
 from support.graphs import check, each_level, families, random, trace, weights
+from tenon.backends import targets
 from tenon.backends.cpu.layouts import Layouts
+from tenon.compiler import pass_options
 from tenon.ir import nn
-from tenon.ir.types import F32
+from tenon.ir.types import BF16, F16, F32
 from tenon.ir.winograd_weights import WinogradWeights
 
 ON = {"winograd": True}
@@ -66,8 +68,37 @@ def test_it_is_chosen_by_cost_and_can_be_switched_off():
     assert "winograd" in compiled(30, 64)
     assert "winograd" not in compiled(30, 64, winograd=False)
     assert "winograd" not in compiled(4, 64)
-    assert "winograd" not in compiled(30, 64, "aarch64")
-    assert "winograd" in compiled(30, 64, "aarch64", winograd=True)
+    assert "winograd" in compiled(30, 64, "aarch64")
+
+
+@pytest.mark.parametrize("target", ["x86-64", "aarch64", "armv7", "riscv64", "wasm32", "cortex-m4"])
+def test_it_is_the_default_but_on_bare_metal(target):
+    machine = targets.resolve(target)
+    assert ("winograd" in pass_options(machine, None).enabled) == (target != "cortex-m4")
+    assert "winograd" in pass_options(machine, ON).enabled
+
+
+@pytest.mark.parametrize("dtype", [F32, F16, BF16])
+def test_the_file_holds_the_weights_once_and_as_narrow_as_they_came(force_tile, dtype):
+    force_tile((4, 4))
+    w, x = (random((48, 16, 3, 3)) / 12).astype(dtype), random((1, 16, 12, 12))
+    x[0, 0, 5, 5] = np.nan  # Its tiles read the stored weights.
+    module = check(lambda x: nn.conv(x, nn.cast(nn.constant(w), F32)), x, optimizers={"constant_folding": False})
+    assert module.stats["weight_bytes"] <= w.nbytes + 256 and module.stats["derived_bytes"] == 4 * 4 * w.size
+
+
+def test_layers_in_branches_and_loops_share_what_is_derived(force_tile):
+    force_tile((4, 4))
+
+    def network(x, trips):
+        def layer(x):
+            return nn.conv(x, scaled(48, 48, 3, 3), pads=([1, 1], [1, 1]))
+
+        [y] = nn.loop(trips, None, [layer(x)], lambda i, carried: (None, [layer(*carried)], []))
+        return nn.cond(trips > 1, lambda: [layer(y)], lambda: [y])
+
+    module = check(network, (1, 48, 8, 8), np.array(2))
+    assert families(module).count("winograd") > 1 and module.stats["derived_bytes"] == 4 * 36 * 48 * 48
 
 
 def test_infinite_weights_keep_the_direct_convolution(force_tile):

@@ -1,4 +1,5 @@
-// ----- the weights are stored by point
+// ----- the weights are stored by tap, and read by point
+// CHECK: kernel.winograd_transform{{.*}}(tensor<1x1x3x3x1x4xf32>) -> tensor<1x1x4x4x1x4xf32>
 // CHECK: kernel.winograd_weights{{.*}}(tensor<1x1x4x4x1x4xf32>, {{.*}}) -> tensor<1x1x3x3xf32>
 // CHECK-NEXT: nn.conv
 "tenon.graph"() ({
