@@ -39,10 +39,11 @@ class CompiledKernel:
                        int64_t dim..., int64_t part, int64_t parts)
 
     The inputs are the body's arguments and the dims its symbols, in order. Pointers need only the alignment of
-    their elements, except `scratch`, which needs 64 bytes and belongs to this part alone. Calling it once for
+    their elements, except `scratch`, which needs 64 bytes and belongs to this thread alone. Calling it once for
     each part, in any order or at once, computes the result. It is not called for an empty result.
 
     It always returns 0, since TVM allows no other value. On `faults[i]` it stores `i + 1` in `*fault` and stops.
+    `fault` is the start of the thread's `tn_notes`, which runtime/c/program.h describes.
 
     A GPU's kernel has a `launch` instead. Its object file holds the function's image, and its `work` counts blocks.
     """

@@ -84,6 +84,7 @@ def definitions(program: HostProgram, target: Target) -> str:
         "derived_bytes": program.derived.size,
         "derivation_count": len(derivations),
         "derivations": table("tn_derivation", derivations),
+        "deriving": "&tn_shared_deriving" if derivations else 0,
         "kernels": table("tn_kernel", kernels),
         "gpu_capability": target.gpu.capability if target.gpu else 0,
         "gpu_kernels": table("tn_gpu_kernel", (_gpu_kernel(*version) for version in versions if target.gpu)),

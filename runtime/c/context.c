@@ -186,7 +186,7 @@ tenon_status TENON_NAME(create)(const void *weights, size_t weights_size, const 
     }
 #endif
     fill_slots(context);
-    if (!tn_derived_acquire(context)) {
+    if (tn_model.deriving && !tn_model.deriving->acquire(context)) {
         TENON_NAME(destroy)(context);
         return refuse(&options, TENON_ERROR_MEMORY, "not enough memory for the weights that are derived on loading");
     }
@@ -200,7 +200,7 @@ void TENON_NAME(destroy)(tenon_context *context) {
 #if TN_GPU
     tn_device_close(context);
 #endif
-    tn_derived_release(context);
+    if (context->derived) tn_model.deriving->release(context);
     tn_memory_release(&context->memory);
     if (!context->memory.is_callers) tn_system_free(context, state_bytes());
 }

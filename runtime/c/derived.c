@@ -30,10 +30,11 @@ static void place(tenon_context *c, char *memory) {
 
 static void derive(tenon_context *c, char *memory) {
     place(c, memory);
+    tn_notes notes = {.shares = 1};
     uintptr_t mode = tn_swap_float_mode(tn_kernel_float_mode);
     for (uint32_t i = 0; i < tn_model.derivation_count; i++) {
         const tn_derivation *derivation = &tn_model.derivations[i];
-        c->kernels[derivation->kernel].call(c->buffers, c->dims, derivation->arguments, NULL, NULL, 0, 1);
+        c->kernels[derivation->kernel].call(c->buffers, c->dims, derivation->arguments, NULL, &notes.fault, 0, 1);
     }
     tn_swap_float_mode(mode);
 }
@@ -57,8 +58,7 @@ static bool derive_in_arena(tenon_context *c) {
     return true;
 }
 
-bool tn_derived_acquire(tenon_context *c) {
-    if (!tn_model.derivation_count) return true;
+static int acquire(tenon_context *c) {
     lock();
     tn_derived *copy = copies;
     while (copy && copy->weights != c->weights) copy = copy->next;
@@ -71,8 +71,7 @@ bool tn_derived_acquire(tenon_context *c) {
     return true;
 }
 
-void tn_derived_release(tenon_context *c) {
-    if (!c->derived) return;
+static void release(tenon_context *c) {
     lock();
     bool is_last = --c->derived->users == 0;
     tn_derived **link = &copies;
@@ -81,3 +80,5 @@ void tn_derived_release(tenon_context *c) {
     unlock();
     if (is_last) tn_system_free(c->derived, copy_bytes());
 }
+
+const tn_deriving tn_shared_deriving = {acquire, release};

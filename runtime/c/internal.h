@@ -18,8 +18,6 @@
 #define tn_system_nanoseconds TENON_NAME(tn_system_nanoseconds)
 #define tn_system_process TENON_NAME(tn_system_process)
 #define tn_system_nap TENON_NAME(tn_system_nap)
-#define tn_derived_acquire TENON_NAME(tn_derived_acquire)
-#define tn_derived_release TENON_NAME(tn_derived_release)
 #define tn_cpu_missing TENON_NAME(tn_cpu_missing)
 #define tn_kernel_float_mode TENON_NAME(tn_kernel_float_mode)
 #define tn_swap_float_mode TENON_NAME(tn_swap_float_mode)
@@ -151,10 +149,6 @@ struct tenon_context {
     int64_t work_since_clock, next_question; /* The second is a time, or 0 until the run has read the clock. */
     char error[1024];
 };
-
-/* derived.c: points the context's buffers at the derived weights, or gives false for lack of memory. */
-bool tn_derived_acquire(tenon_context *c);
-void tn_derived_release(tenon_context *c);
 
 /* launches.c: what the launches need, as far as their sizes are known. */
 int64_t tn_most_scratch(tenon_context *c);

@@ -5,10 +5,13 @@
 
 #include <stdatomic.h>
 
-/* Below this many flops, handing a part to another thread costs more than it saves. */
-#define LEAST_WORK_PER_PART 100000
-/* A larger launch runs in rounds of one part for each thread, and can be stopped between them. */
-#define MOST_WORK_PER_PART 1000000000
+/* Below this many flops, handing work to another thread costs more than it saves. */
+#define LEAST_WORK_PER_THREAD 100000
+/* A thread's share is cut into parts, so that a thread which is done can take over from one which is slow. */
+#define LEAST_WORK_PER_PART 500000
+#define MOST_PARTS_PER_SHARE 16
+/* A larger launch runs in rounds of one share for each thread, and can be stopped between them. */
+#define MOST_WORK_PER_SHARE 1000000000
 #define MOST_PARTS 4096
 
 void tn_copy(UNUSED tenon_context *c, void *to, const void *from, int64_t bytes) {
@@ -36,33 +39,64 @@ tenon_status tn_print(tenon_context *c, const char *text, tenon_tensor *value) {
 
 void *tn_counter(UNUSED tenon_context *c, int64_t *slot) { return slot; }
 
+/* Each share has a count of the claims on it: its owner's in the low half, and those of others in the high half. */
+enum { FROM_START = 1, FROM_END = 1 << 16 };
+
 typedef struct {
     const tenon_context *context;
     const tn_call *call;
     int64_t scratch_stride;
-    int32_t first_part, parts;
+    int32_t threads, parts_per_share, first_part, parts;
+    atomic_int *claims;
     atomic_int fault;
 } launch;
 
-static void run_part(launch *launch, int32_t thread) {
+/* Gives a part of the share that nobody has claimed, or -1. The parts that one side gets are neighbours. */
+static int32_t claim(launch *launch, int32_t share, int side) {
+    int claims = atomic_fetch_add_explicit(&launch->claims[share], side, memory_order_relaxed);
+    int32_t from_start = claims % FROM_END, from_end = claims / FROM_END, count = launch->parts_per_share;
+    if (from_start + from_end >= count) return -1;
+    return launch->first_part + share * count + (side == FROM_START ? from_start : count - 1 - from_end);
+}
+
+static void run_part(launch *launch, int32_t thread, int32_t part, tn_notes *notes) {
     const tenon_context *c = launch->context;
     const tn_slot *arguments = tn_model.arguments + launch->call->arguments;
     char *scratch = c->memory.scratch.start + launch->scratch_stride * thread;
-    int32_t fault = 0, part = launch->first_part + thread;
-    c->kernels[launch->call->kernel].call(c->buffers, c->dims, arguments, scratch, &fault, part, launch->parts);
-    if (fault) atomic_store(&launch->fault, fault);
+    c->kernels[launch->call->kernel].call(c->buffers, c->dims, arguments, scratch, &notes->fault, part, launch->parts);
+    if (notes->fault) atomic_store(&launch->fault, notes->fault);
 }
 
-/* The workers may be the caller's own, so the mode is set around each part and not once for each thread. */
-static void run_part_on_any_thread(void *launch, int32_t thread) {
+/* A thread starts with its own share, whose operands it probably computed, and then helps with the others.
+ * The workers may be the caller's own, so the mode is set here and not once for each of them. */
+static void run_shares(void *argument, int32_t thread) {
+    launch *launch = argument;
     uintptr_t mode = tn_swap_float_mode(tn_kernel_float_mode);
-    run_part(launch, thread);
+    tn_notes notes = {.shares = launch->parts / launch->parts_per_share};
+    for (int32_t n = 0; n < (launch->parts_per_share > 1 ? launch->threads : 1); n++) {
+        int32_t share = (thread + n) % launch->threads, part;
+        while (!notes.fault && (part = claim(launch, share, n ? FROM_END : FROM_START)) >= 0) {
+            run_part(launch, thread, part, &notes);
+        }
+    }
     tn_swap_float_mode(mode);
+}
+
+static void run_round(launch *launch) {
+    if (launch->threads == 1) {
+        run_part(launch, 0, launch->first_part, &(tn_notes){.shares = launch->parts});
+        return;
+    }
+    atomic_int claims[launch->threads];
+    for (int32_t i = 0; i < launch->threads; i++) atomic_init(&claims[i], 0);
+    launch->claims = claims;
+    tenon_workers *workers = launch->context->workers;
+    workers->run(workers, run_shares, launch, launch->threads);
 }
 
 static int32_t count_threads(const tenon_context *c, const tn_call *call) {
     if (c->threads == 1) return 1;
-    return (int32_t)tn_min(c->threads, tn_max(1, c->dims[call->work] / LEAST_WORK_PER_PART));
+    return (int32_t)tn_min(c->threads, tn_max(1, c->dims[call->work] / LEAST_WORK_PER_THREAD));
 }
 
 static int64_t scratch_stride(tenon_context *c, const tn_call *call) {
@@ -85,18 +119,18 @@ static tenon_status launch_one(tenon_context *c, const tn_call *call) {
         return tn_fail(c, TENON_ERROR_MEMORY, "a kernel's scratch: not enough memory for %l bytes",
                        c->dims[call->scratch_bytes]);
     }
-    int32_t rounds = 1;
-    if (work > MOST_WORK_PER_PART) {
-        rounds = (int32_t)tn_min(work / MOST_WORK_PER_PART / threads + 1, MOST_PARTS / threads);
+    int32_t rounds = 1, per_share = 1;
+    if (work > MOST_WORK_PER_SHARE) {
+        rounds = (int32_t)tn_min(work / MOST_WORK_PER_SHARE / threads + 1, MOST_PARTS / threads);
     }
-    launch launch = {c, call, stride, 0, threads * rounds, 0};
-    for (; launch.first_part < launch.parts; launch.first_part += threads) {
+    if (threads > 1) {
+        int32_t most = (int32_t)tn_min(MOST_PARTS_PER_SHARE, MOST_PARTS / (threads * rounds));
+        per_share = (int32_t)tn_max(1, tn_min(work / LEAST_WORK_PER_PART / threads, most));
+    }
+    launch launch = {c, call, stride, threads, per_share, 0, rounds * threads * per_share, NULL, 0};
+    for (; launch.first_part < launch.parts; launch.first_part += threads * per_share) {
         TRY(tn_spend(c, tn_max(work ? work : c->dims[call->result_bytes], TN_STEP_WORK)));
-        if (threads == 1) {
-            run_part(&launch, 0);
-        } else {
-            c->workers->run(c->workers, run_part_on_any_thread, &launch, threads);
-        }
+        run_round(&launch);
         int32_t fault = atomic_load(&launch.fault) - 1;
         if (fault < 0) continue;
         const char *problem = tn_model.kernels[call->kernel].faults[fault];

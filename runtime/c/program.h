@@ -7,6 +7,7 @@
 
 /* Internal names carry the prefix too, so that two models link statically into one program. */
 #define tn_model TENON_NAME(tn_model)
+#define tn_shared_deriving TENON_NAME(tn_shared_deriving)
 #define tn_expect TENON_NAME(tn_expect)
 #define tn_add TENON_NAME(tn_add)
 #define tn_mul TENON_NAME(tn_mul)
@@ -80,6 +81,13 @@ typedef struct {
     const char *where;
 } tn_tenant;
 
+/* What a kernel's `fault` points to. Like the scratch, it passes from part to part of one thread. */
+typedef struct {
+    int32_t fault;
+    int32_t shares; /* The launch's parts make up this many. */
+    int64_t held;   /* At first 0, and then the kernel's own note of what it has left in the scratch. */
+} tn_notes;
+
 typedef struct {
     /* Calls the kernel on the slots `a`: its buffers, then its dims. On faults[i] it stores i + 1 in *fault. */
     void (*call)(void *const *b, const int64_t *d, const tn_slot *a, void *scratch, int32_t *fault, int64_t part,
@@ -111,6 +119,13 @@ typedef struct {
 } tn_derivation;
 
 typedef struct {
+    int (*acquire)(tenon_context *c); /* Points the buffers at the derived weights, or gives 0 for lack of memory. */
+    void (*release)(tenon_context *c);
+} tn_deriving;
+
+extern const tn_deriving tn_shared_deriving;
+
+typedef struct {
     const char *name;
     const char *const *cpu_features; /* Ends with NULL. */
 } tn_level;
@@ -129,6 +144,7 @@ typedef struct {
     int64_t derived_bytes;
     uint32_t derivation_count;
     const tn_derivation *derivations;
+    const tn_deriving *deriving; /* NULL if there are none, so that the linker can leave that code out. */
     const tn_kernel *kernels; /* kernel_count of them for each level. */
     int32_t gpu_capability;
     const tn_gpu_kernel *gpu_kernels;

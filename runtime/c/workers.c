@@ -14,6 +14,8 @@
 /* Long enough to bridge the small kernels between two parallel ones. */
 #define SPIN_NANOSECONDS 500000
 #define SPINS_BETWEEN_YIELDS 128
+/* Between looks at whether an awaited worker is running. */
+#define PATIENCE_NANOSECONDS 20000
 #define STACK_BYTES ((size_t)8 << 20)
 
 typedef struct {
@@ -43,8 +45,7 @@ typedef struct {
     worker workers[TN_MAX_THREADS];
 } pool;
 
-static void relax(unsigned spins) {
-    if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
+static void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -61,7 +62,8 @@ static uintptr_t await_mail(worker *self) {
     int64_t deadline = tn_system_nanoseconds() + SPIN_NANOSECONDS;
     for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || tn_system_nanoseconds() < deadline; spins++) {
         if ((mail = atomic_load(&self->mailbox)) != IDLE) return mail;
-        relax(spins);
+        if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
+        relax();
     }
     /* The sender writes the mailbox and then reads `sleeping`; this side does the reverse, so one sees the other. */
     pthread_mutex_lock(&self->lock);
@@ -94,11 +96,35 @@ static bool offer(worker *worker, uintptr_t mail) {
     return true;
 }
 
-/* Takes back an offer that the worker has not seen yet, or waits until it has left the job. */
+/* How long the worker has had a core for, or 0 where the system does not say. */
+static int64_t nanoseconds_run(UNUSED worker *worker) {
+    struct timespec time = {0};
+#ifdef __linux__
+    clockid_t clock;
+    if (!pthread_getcpuclockid(worker->thread, &clock)) clock_gettime(clock, &time);
+#endif
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static bool leaves_soon(worker *worker, uintptr_t mail) {
+    for (int64_t deadline = tn_system_nanoseconds() + PATIENCE_NANOSECONDS; tn_system_nanoseconds() < deadline;) {
+        if (atomic_load(&worker->mailbox) != mail + TAKEN) return true;
+        relax();
+    }
+    return false;
+}
+
+/* Takes back an offer that the worker has not seen yet, or waits until it has left the job.
+ *
+ * Yielding to a busy process would lose a whole time slice, so this spins while the worker runs. But a worker that has
+ * lost its core needs one to finish its part. So this then sleeps, and the system can move it to this core. */
 static void withdraw(worker *worker, uintptr_t mail) {
     uintptr_t offered = mail;
     if (atomic_compare_exchange_strong(&worker->mailbox, &offered, IDLE)) return;
-    for (unsigned spins = 1; atomic_load(&worker->mailbox) == mail + TAKEN; spins++) relax(spins);
+    for (int64_t before = -1, now; !leaves_soon(worker, mail); before = now) {
+        now = nanoseconds_run(worker);
+        if (now == before) tn_system_nap();
+    }
 }
 
 static bool start(worker *worker) {

@@ -45,7 +45,7 @@ class _FloatConvolution(Convolution):
         assert packing is not None
         self.stored = packing.inputs[1].dtype
         self.window = [span - m + 1 for span, m in zip(self.spans, self.outputs, strict=True)]
-        self.is_direct = self.code.allocate("uint8", self.block_tiles)
+        self.is_direct = frame.scratch("uint8", self.block_tiles)
 
     def transform_patch(self, corner: list[Dim], tile: Dim) -> None:
         code, peak = self.code, self.zeros(self.frame.lanes)

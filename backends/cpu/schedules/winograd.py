@@ -22,6 +22,7 @@ from tvm import tirx
 
 from tenon.backends.cpu.emit.code import Code, Memory, Register
 from tenon.backends.cpu.emit.frame import Frame
+from tenon.backends.cpu.emit.notes import prepare_once
 from tenon.backends.cpu.emit.vectors import LINE_BYTES
 from tenon.backends.cpu.matmul.microkernel import Microkernel, Place, Prefetch, Rows
 from tenon.backends.cpu.matmul.product import Product
@@ -82,8 +83,7 @@ class Convolution:
         start, end = self.frame.share(blocks.count * panels)
         with code.loop(code.let(dims.ceildiv(end, panels)), code.let(start // panels), limit=blocks.count) as block:
             first, count = blocks.tile(block)
-            with self.frame.flushing(), code.loop(count, limit=self.block_tiles) as tile:
-                self.transform_patch(self.corner(first + tile), tile)
+            prepare_once(self.frame, block, functools.partial(self.transform_block, first, count))
             low = code.let(dims.maximum(start - block * panels, 0))
             with code.loop(code.let(dims.minimum(end - block * panels, panels)), low, limit=panels) as panel:
                 with self.frame.flushing():
@@ -91,6 +91,10 @@ class Convolution:
                 with code.loop(count, limit=self.block_tiles) as tile:
                     self.finish_tile(self.corner(first + tile), tile, panel)
         return self.tiles * self.points * self.channels * (2 * self.product.columns + 32)
+
+    def transform_block(self, first: Dim, count: Dim) -> None:
+        with self.frame.flushing(), self.code.loop(count, limit=self.block_tiles) as tile:
+            self.transform_patch(self.corner(first + tile), tile)
 
     def corner(self, tile: Dim) -> list[Dim]:
         """The batch and the position of the tile's first output."""
