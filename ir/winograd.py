@@ -23,10 +23,16 @@ class Transforms:
     B: Array
     scale: int = 1
     """The outputs come out this many times too large."""
+    stride: int = 1
+    """Inputs, taps and points whose positions are equal modulo this form a phase. What is said above holds for each."""
 
 
 @functools.cache
-def transforms(outputs: int, taps: int) -> Transforms:
+def transforms(outputs: int, taps: int, stride: int = 1) -> Transforms:
+    if stride > 1:
+        return _interleaved([transforms(outputs, count) for count in phases(taps, stride)])
+    if taps == 1:
+        return Transforms(np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs))
     whole, divisors = _undivided(outputs, taps, _POINTS[outputs + taps - 1])
     return Transforms(whole.A, whole.G / divisors[:, None], whole.B)
 
@@ -37,6 +43,26 @@ def integer_transforms(outputs: int, taps: int) -> Transforms:
     whole, divisors = _undivided(outputs, taps, _INTEGER_POINTS[outputs + taps - 1])
     scale = math.lcm(*map(int, divisors))
     return Transforms(whole.A * (scale / divisors), whole.G, whole.B, scale)
+
+
+def phases(taps: int, stride: int) -> list[int]:
+    """A strided convolution is a sum of some of stride 1, each of every `stride`-th input. These are their taps."""
+    return [len(range(first, taps, stride)) for first in range(min(stride, taps))]
+
+
+def has_transform(outputs: int, taps: int, stride: int, spans: tuple[int, ...]) -> bool:
+    """A phase of one tap needs none, but a tile of several outputs must gain in some phase."""
+    wanted = {outputs + count - 1 for count in phases(taps, stride) if count > 1}
+    return wanted <= set(spans) and (bool(wanted) or outputs == taps == 1)
+
+
+def _interleaved(each: list[Transforms]) -> Transforms:
+    stride, (span, taps) = len(each), np.sum([phase.G.shape for phase in each], 0)
+    whole = Transforms(np.zeros((len(each[0].A), span)), np.zeros((span, taps)), np.zeros((span, span)), stride=stride)
+    for first, phase in enumerate(each):
+        own = slice(first, None, stride)
+        whole.A[:, own], whole.G[own, own], whole.B[own, own] = phase.A, phase.G, phase.B
+    return whole
 
 
 def _undivided(outputs: int, taps: int, finite: tuple[float, ...]) -> tuple[Transforms, Array]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -22,20 +20,25 @@ _STORED = (F32, F16, BF16)
 class Winograd(PackedWeights):
     """The weights of a convolution that Winograd's algorithm computes in tiles of `outputs`."""
 
-    _transforms: ClassVar[Callable[[int, int], winograd.Transforms]]
     outputs: tuple[int, ...]
 
     @property
+    def axes(self) -> list[tuple[int, int, int]]:
+        """The outputs, taps and stride along each."""
+        return [(m, taps, 1) for m, taps in zip(self.outputs, self.shape[2:], strict=True)]
+
+    @property
     def spans(self) -> tuple[int, ...]:
-        return tuple(m + taps - 1 for m, taps in zip(self.outputs, self.shape[2:], strict=True))
+        """Of a tile's patch of inputs. It has as many points."""
+        return tuple((m - 1) * stride + taps for m, taps, stride in self.axes)
 
     @property
     def matrices(self) -> list[winograd.Transforms]:
-        return [type(self)._transforms(m, taps) for m, taps in zip(self.outputs, self.shape[2:], strict=True)]
+        return [winograd.transforms(*axis) for axis in self.axes]
 
     def expect_tile(self, spans: tuple[int, ...]) -> None:
         self.expect(len(self.outputs) == len(self.shape) - 2 and min(self.outputs, default=0) > 0, "needs a tile")
-        self.expect(set(self.spans) <= set(spans), "no such transform")
+        self.expect(all(winograd.has_transform(*axis, spans) for axis in self.axes), "no such transform")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,10 @@ class WinogradIntegers(Winograd):
     """
 
     name = "kernel.winograd_integers"
-    _transforms = staticmethod(winograd.integer_transforms)
+
+    @property
+    def matrices(self) -> list[winograd.Transforms]:
+        return [winograd.integer_transforms(m, taps) for m, taps, _ in self.axes]
 
     @property
     def pairs(self) -> Interleaved:
@@ -89,7 +95,14 @@ class WinogradWeights(Winograd):
     """
 
     name = "kernel.winograd_weights"
-    _transforms = staticmethod(winograd.transforms)
+    strides: tuple[int, ...] = ()
+    """Those of the convolution. Without them, each is 1."""
+
+    @property
+    def axes(self) -> list[tuple[int, int, int]]:
+        strides = self.strides or (1,) * len(self.outputs)
+        self.expect(len(strides) == len(self.outputs) and set(strides) <= {1, 2}, "needs strides of 1 or 2")
+        return list(zip(self.outputs, self.shape[2:], strides, strict=True))
 
     @property
     def panels(self) -> Unpack:
@@ -108,7 +121,7 @@ class WinogradWeights(Winograd):
 
     @property
     def transform(self) -> WinogradTransform:
-        return WinogradTransform(self.shape, self.width, self.outputs)
+        return WinogradTransform(self.shape, self.width, self.outputs, self.strides)
 
     def pack(self, weights: Array) -> tuple[Array, Array] | None:
         """The two operands that are stored. None if the transform could give, and so spread, what is not finite."""
@@ -131,13 +144,14 @@ class WinogradWeights(Winograd):
 class WinogradTransform(Op):
     """From the `direct` weights of a `WinogradWeights` with the same attributes to its transformed ones.
 
-    They are up to four times as large, so they are computed when a module is loaded: see `exec.Derive`.
+    They are several times as large, so they are computed when a module is loaded: see `exec.Derive`.
     """
 
     name = "kernel.winograd_transform"
     shape: tuple[int, ...]
     width: int
     outputs: tuple[int, ...]
+    strides: tuple[int, ...] = ()
 
     @property
     def label(self) -> str:
@@ -146,7 +160,7 @@ class WinogradTransform(Op):
 
     @property
     def layout(self) -> WinogradWeights:
-        return WinogradWeights(self.shape, self.width, self.outputs)
+        return WinogradWeights(self.shape, self.width, self.outputs, self.strides)
 
     def infer(self, direct: TensorType) -> TensorType:
         self.layout.expect_tile(winograd.SPANS)

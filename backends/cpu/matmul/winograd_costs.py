@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 
+from tenon.backends.cpu.matmul.winograd_tiles import Tiles
 from tenon.backends.targets import Target
 from tenon.backends.targets.instructions import Dot
-from tenon.ir import dims, nn
+from tenon.ir import dims, nn, winograd
 from tenon.ir.dims import Shape
+from tenon.ir.winograd_weights import WinogradWeights
 
 _IMAGE_SIDE = 512
 _MEMORY_BYTES_PER_CYCLE = 6
@@ -26,7 +29,7 @@ Tile = tuple[int, ...]
 
 class ConvolutionCosts:
     def __init__(self, op: nn.Conv, weights: tuple[int, ...], result: Shape, target: Target) -> None:
-        self.target, self.dilations = target, op.dilations
+        self.op, self.weights, self.result, self.dilations = op, weights, result, op.dilations
         self.columns, self.channels, *self.window = weights
         self.axes = sum(taps > 1 for taps in self.window)
         batch, _, space = op.split(result)
@@ -35,7 +38,10 @@ class ConvolutionCosts:
         self.column_vectors = -(-self.columns // self.lanes)
 
     def tile_shapes(self, spans: tuple[int, ...]) -> list[Tile]:
-        sides = [[1] if taps == 1 else [span - taps + 1 for span in spans if span > taps] for taps in self.window]
+        sides = [
+            [m for m in range(min(taps, 2), max(spans)) if winograd.has_transform(m, taps, stride, spans)]
+            for taps, stride in zip(self.window, self.op.strides, strict=True)
+        ]
         return list(itertools.product(*sides))
 
     def tiles(self, tile: Tile | None) -> int:
@@ -47,7 +53,7 @@ class ConvolutionCosts:
 
     def float_cycles(self, tile: Tile | None) -> float:
         depth = self._points(tile) * self.channels
-        arithmetic = max(self.tiles(tile), _LATENCY_BOUND_ROWS) * depth * self.column_vectors / 2
+        arithmetic = max(self._rows(tile), _LATENCY_BOUND_ROWS) * depth * self.column_vectors / 2
         memory = 4 * depth * self.columns / _MEMORY_BYTES_PER_CYCLE
         return max(arithmetic, memory) + _WEIGHT_PENALTY * memory + self._transforms(tile, self.lanes)
 
@@ -57,9 +63,17 @@ class ConvolutionCosts:
         arithmetic = self.tiles(tile) * vectors * dot.cycles
         return arithmetic + self._transforms(tile, 2 * self.lanes) + (vectors * _INTEGER_WEIGHT_CYCLES if tile else 0)
 
+    def _layout(self, tile: Tile) -> WinogradWeights:
+        return WinogradWeights(self.weights, self.lanes, tile, self.op.strides)
+
     def _points(self, tile: Tile | None) -> int:
-        outputs = tile or [1] * len(self.window)
-        return math.prod(m + taps - 1 for m, taps in zip(outputs, self.window, strict=True))
+        return math.prod(self._layout(tile).spans if tile else self.window)
+
+    def _rows(self, tile: Tile | None) -> float:
+        """How many tiles need a point, on average."""
+        if tile is None or not (places := Tiles(self.op, self._layout(tile), self.result)).is_reordered:
+            return self.tiles(tile)
+        return statistics.fmean(dims.fixed(end - start) for start, end in places.ranges)
 
     def _transforms(self, tile: Tile | None, input_lanes: int) -> float:
         each = -(-self.channels // input_lanes) * _INPUT_CYCLES + self.column_vectors * _OUTPUT_CYCLES

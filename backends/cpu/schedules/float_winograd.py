@@ -6,6 +6,7 @@ that it does, a few witnesses are measured, of which each window holds one. An i
 channels, of its magnitude times that of its weights.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,14 +16,14 @@ from tvm import tirx
 
 from tenon.backends.cpu.emit.code import Memory, Register, Variable
 from tenon.backends.cpu.emit.frame import Frame
-from tenon.backends.cpu.matmul.microkernel import Microkernel, Place, Rows
+from tenon.backends.cpu.matmul.microkernel import Microkernel, Place, Prefetch, Rows
 from tenon.backends.cpu.schedules import winograd_weights
 from tenon.backends.cpu.schedules.winograd import Convolution
 from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim
 from tenon.ir.types import F32
-from tenon.ir.winograd_weights import WinogradTransform
+from tenon.ir.winograd_weights import WinogradTransform, WinogradWeights
 
 _MOST_CONTRAST = 64.0
 """Between the largest input of a patch and the least of its witnesses."""
@@ -42,9 +43,8 @@ class _FloatConvolution(Convolution):
         super().__init__(frame)
         self.direct_weights, self.channel_weights = self.product.companions
         packing = self.product.node.inputs[1].producer
-        assert packing is not None
-        self.stored = packing.inputs[1].dtype
-        self.window = [span - m + 1 for span, m in zip(self.spans, self.outputs, strict=True)]
+        assert packing is not None and isinstance(packing.op, WinogradWeights)
+        self.layout, self.stored = packing.op, packing.inputs[1].dtype
         self.is_direct = frame.scratch("uint8", self.block_tiles)
 
     def transform_patch(self, corner: list[Dim], tile: Dim) -> None:
@@ -84,17 +84,63 @@ class _FloatConvolution(Convolution):
         sizes = op.split(self.product.node.inputs[0].shape)[2]
         with ExitStack() as loops:
             point = []
-            for axis, (m, taps) in enumerate(zip(self.outputs, self.window, strict=True)):
-                first = loops.enter_context(code.loop(self.frame.rolled(-(-m // taps)))) * taps
-                middle = (dims.minimum(first + taps, m) - 1 + first + taps - 1) // 2
-                start, step = corner[1 + axis] - op.before[axis], op.dilations[axis]
+            for axis, (m, taps, stride) in enumerate(self.layout.axes):
+                sharing = (taps - 1) // stride + 1  # So many neighbouring windows have an input in common.
+                first = loops.enter_context(code.loop(self.frame.rolled(-(-m // sharing)))) * sharing
+                middle = ((dims.minimum(first + sharing, m) - 1 + first) * stride + taps - 1) // 2
+                start, step = corner[1 + axis] * stride - op.before[axis], op.dilations[axis]
                 inside = dims.clamp(middle, dims.ceildiv(-start, step), (sizes[axis] - 1 - start) // step)
-                point.append(code.let(dims.clamp(inside, 0, m + taps - 2)))
+                point.append(code.let(dims.clamp(inside, 0, self.spans[axis] - 1)))
             size = self.zeros(self.frame.lanes)
             self.each_channel(lambda channel: self.measure(size, self.read(corner, point, channel), channel))
             found = self.across_lanes(size)
             least.set(code.select(code.op(tirx.LT, found, least.value), found, least.value))
         return least.value
+
+    def multiply_block(self, first: Dim, count: Dim, known: Sequence[int], panel: Dim) -> None:
+        """The sums of a point that a tile does not need are left as they were. They reach no output that is stored."""
+        code, places = self.code, self.places
+        with code.loop(self.points) as point:
+            skipped, needing = 0 * first, count
+            if places.is_reordered:
+                start, end = places.needing(point)
+                skipped = code.let(dims.clamp(start - first, 0, count))
+                needing = code.let(dims.maximum(dims.minimum(end - first, count) - skipped, 0))
+            counts = self.counts_needing() if places.is_reordered else known
+            self.multiply_point(point, skipped, Rows(self.frame, needing, self.tiling.rows, counts), panel)
+
+    def counts_needing(self) -> list[int]:
+        """How many of a block's tiles may need a point."""
+        blocks = Rows(self.frame, self.tiles, self.block_tiles)
+        short, taller = divmod(dims.fixed(self.tiles), dims.fixed(blocks.count))
+        ends = [n * short + min(n, taller) for n in range(dims.fixed(blocks.count) + 1)]
+        pairs = itertools.product(itertools.pairwise(ends), set(self.places.ranges))
+        counts = {dims.fixed(dims.minimum(b, d) - dims.maximum(a, c)) for (a, b), (c, d) in pairs}
+        return [count for count in counts if count > 0]
+
+    def multiply_point(self, point: Dim, skipped: Dim, rows: Rows, panel: Dim) -> None:
+        tiling, size = self.tiling, self.channels * self.tiling.width
+        microkernel = Microkernel(self.frame, tiling, F32, [], self.channels)
+        origin = (panel * self.points + point) * size
+        with self.code.loop(rows.count) as tile:
+            top, height = rows.tile(tile)
+            top = self.frame.opaque(skipped + top) if skipped != 0 else top
+            ahead = Prefetch(Place(self.weights, origin + max(size, self.weight_lead)), tile, rows.count)
+
+            def left(row: int, outer: Sequence[Dim], channel: Dim) -> Register:
+                return self.vectors.load(self.inputs, point * self.input_plane + (top + row) * self.channels + channel)
+
+            rows.for_height(
+                height,
+                lambda height: microkernel.sum(
+                    height,
+                    left=left,
+                    panel=Place(self.weights, origin),
+                    result=Place(self.sums, point * self.sum_plane + top * tiling.width),
+                    stride=tiling.width,
+                    prefetch=ahead if self.weight_lead else None,
+                ),
+            )
 
     def sum_outputs(self, tile: Dim, panel: Dim, results: Memory) -> None:
         self.code.branch(
@@ -106,13 +152,14 @@ class _FloatConvolution(Convolution):
     def sum_directly(self, tile: Dim, panel: Dim, results: Memory) -> None:
         """From the patch itself, which has taken the place of its transform."""
         code, width = self.code, self.tiling.width
-        taps = [self.frame.rolled(size) for size in self.window]
+        taps = [self.frame.rolled(size) for size in self.layout.shape[2:]]
         narrow = None if self.stored == F32 else self.stored
         product = Microkernel(self.frame, replace(self.tiling, unroll=1), F32, taps, self.channels, weights=narrow)
         rows = Rows(self.frame, math.prod(self.outputs), self.tiling.rows)
         with code.loop(rows.count) as number:
             top, height = rows.tile(number)
             corners = [indices.unflatten(top + row, self.outputs) for row in range(self.tiling.rows)]
+            corners = [[n * stride for n, stride in zip(at, self.op.strides, strict=True)] for at in corners]
             starts = [code.let(self.input_address(tile, corner, 0)) for corner in corners]
             rows.for_height(
                 height,

@@ -1,7 +1,8 @@
 """The schedule for a convolution whose weights were transformed for Winograd's algorithm.
 
 A tile of outputs needs one product for each point of its input patch, instead of one for each output and tap.
-Along a dilated axis, a tile's outputs lie one dilation apart.
+Along a dilated axis, a tile's outputs lie one dilation apart. With a stride of 2, the even and the odd inputs are
+transformed apart, and their outputs added.
 
 for each block of tiles:    shared among threads, panel by panel
     transform each tile's patch, padding included, into scratch memory
@@ -16,6 +17,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from typing import Literal
 
 import numpy as np
 from tvm import tirx
@@ -24,20 +26,23 @@ from tenon.backends.cpu.emit.code import Code, Memory, Register
 from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.emit.notes import prepare_once
 from tenon.backends.cpu.emit.vectors import LINE_BYTES
-from tenon.backends.cpu.matmul.microkernel import Microkernel, Place, Prefetch, Rows
+from tenon.backends.cpu.matmul.microkernel import Place, Rows
 from tenon.backends.cpu.matmul.product import Product
 from tenon.backends.cpu.matmul.tiling import Problem, lead, winograd_block
+from tenon.backends.cpu.matmul.winograd_tiles import Tiles
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.rules import padded_input
 from tenon.backends.targets import KIB
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
 from tenon.ir.types import Array
+from tenon.ir.winograd import Transforms
 from tenon.ir.winograd_weights import Winograd
 
 Read = Callable[[Sequence[Dim]], Register]
 Write = Callable[[Sequence[Dim], Register], None]
 Transform = Callable[[Code, Array, list[Register]], list[Register]]
+Which = Literal["A", "G", "B"]
 
 
 class Convolution:
@@ -53,14 +58,10 @@ class Convolution:
         self.matrices = weights.matrices
         self.points, self.channels = math.prod(self.spans), weights.shape[1]
 
-        batch, _, self.space = op.split(product.node.output.shape)
-        reaches = [m * dilation for m, dilation in zip(self.outputs, op.dilations, strict=True)]
-        self.grid = (
-            batch,
-            *(dims.ceildiv(n, r) * d for n, r, d in zip(self.space, reaches, op.dilations, strict=True)),
-        )
-        self.tiles = dims.product(self.grid)
-        overhang = [dims.ceildiv(n, r) * r - n for n, r in zip(self.space, reaches, strict=True)]
+        self.space = op.split(product.node.output.shape)[2]
+        self.places = Tiles(op, weights, product.node.output.shape)
+        self.tiles = self.places.count
+        overhang = [n * stride for n, stride in zip(self.places.overhang, op.strides, strict=True)]
         self.source = padded_input(frame.algorithm, op, product.node.inputs[0], overhang)
 
         self.tiling = product.tiling(self.tiles)
@@ -87,7 +88,7 @@ class Convolution:
             low = code.let(dims.maximum(start - block * panels, 0))
             with code.loop(code.let(dims.minimum(end - block * panels, panels)), low, limit=panels) as panel:
                 with self.frame.flushing():
-                    self.multiply(Rows(self.frame, count, self.tiling.rows, blocks.heights), panel)
+                    self.multiply_block(first, count, blocks.heights, panel)
                 with code.loop(count, limit=self.block_tiles) as tile:
                     self.finish_tile(self.corner(first + tile), tile, panel)
         return self.tiles * self.points * self.channels * (2 * self.product.columns + 32)
@@ -98,7 +99,8 @@ class Convolution:
 
     def corner(self, tile: Dim) -> list[Dim]:
         """The batch and the position of the tile's first output."""
-        batch, *places = (self.code.let(n) for n in indices.unflatten(tile, self.grid))
+        number = self.code.let(self.places.in_grid(tile)) if self.places.is_reordered else tile
+        batch, *places = (self.code.let(n) for n in indices.unflatten(number, self.places.grid))
         steps = zip(places, self.outputs, self.op.dilations, strict=True)
         return [batch, *(self.code.let(n // d * (m - 1) * d + n) for n, m, d in steps)]
 
@@ -106,7 +108,8 @@ class Convolution:
         return [n + k * d for n, k, d in zip(corner[1:], offsets, self.op.dilations, strict=True)]
 
     def read(self, corner: Sequence[Dim], point: Sequence[Dim], channel: Dim) -> Register:
-        index = self.op.join(corner[0], channel, self.position(corner, point))
+        first = [corner[0], *(n * stride for n, stride in zip(corner[1:], self.op.strides, strict=True))]
+        index = self.op.join(corner[0], channel, self.position(first, point))
         return self.as_factor(self.frame.emitter.element(self.source, index))
 
     def input_address(self, tile: Dim, point: Sequence[Dim], channel: Dim) -> Dim:
@@ -123,7 +126,7 @@ class Convolution:
         def write(point: Sequence[Dim], value: Register) -> None:
             self.vectors.store(self.inputs, self.input_address(tile, point, channel), value)
 
-        separable(self.frame, forward, [matrices.B for matrices in self.matrices], self.factors, read, write)
+        separable(self.frame, "B", self.matrices, self.factors, read, write)
 
     def as_factor(self, value: Register) -> Register:
         return value if value.dtype == self.factors else self.code.convert(tirx.Cast, self.factors, value)
@@ -134,29 +137,13 @@ class Convolution:
     def prefetching(self, corner: list[Dim]) -> AbstractContextManager[None]:
         return self.vectors.prefetching(corner[-1], self.tile_lead * self.outputs[-1] * self.op.dilations[-1])
 
+    def multiply_block(self, first: Dim, count: Dim, known: Sequence[int], panel: Dim) -> None:
+        """Fills `sums` for the `count` tiles from `first` on. That count is one of those `known`."""
+        self.multiply(Rows(self.frame, count, self.tiling.rows, known), panel)
+
     def multiply(self, rows: Rows, panel: Dim) -> None:
-        code, tiling = self.code, self.tiling
-        microkernel = Microkernel(self.frame, tiling, self.product.dtype, [], self.channels)
-        size = self.channels * tiling.width
-        with code.loop(self.points) as point, code.loop(rows.count) as tile:
-            top, height = rows.tile(tile)
-            origin = (panel * self.points + point) * size
-            ahead = Prefetch(Place(self.weights, origin + max(size, self.weight_lead)), tile, rows.count)
-
-            def left(row: int, outer: Sequence[Dim], channel: Dim) -> Register:
-                return self.vectors.load(self.inputs, point * self.input_plane + (top + row) * self.channels + channel)
-
-            rows.for_height(
-                height,
-                lambda height: microkernel.sum(
-                    height,
-                    left=left,
-                    panel=Place(self.weights, origin),
-                    result=Place(self.sums, point * self.sum_plane + top * tiling.width),
-                    stride=tiling.width,
-                    prefetch=ahead if self.weight_lead else None,
-                ),
-            )
+        """For a schedule that multiplies every tile at every point."""
+        raise NotImplementedError
 
     def sum_outputs(self, tile: Dim, panel: Dim, results: Memory) -> None:
         code, width, lanes = self.code, self.tiling.width, self.tiling.lanes
@@ -172,9 +159,7 @@ class Convolution:
                     results, indices.flatten(offsets, self.outputs) * width + column, self.unscaled(value)
                 )
 
-            separable(
-                self.frame, _backward, [matrices.A for matrices in self.matrices], self.product.computed, read, write
-            )
+            separable(self.frame, "A", self.matrices, self.product.computed, read, write)
 
     def finish_tile(self, corner: list[Dim], tile: Dim, panel: Dim) -> None:
         code, width = self.code, self.tiling.width
@@ -190,17 +175,19 @@ class Convolution:
             self.product.finish_row(self.tiling, index, panel, sums)
 
 
-def separable(frame: Frame, transform: Transform, matrices: list[Array], dtype: str, read: Read, write: Write) -> None:
+def separable(frame: Frame, which: Which, each: list[Transforms], dtype: str, read: Read, write: Write) -> None:
     """Applies a matrix along each axis in turn. Between axes, the vectors wait on the stack."""
+    matrices = [getattr(transforms, which) for transforms in each]
     shape = [matrix.shape[1] for matrix in matrices]
     axes = [axis for axis, size in enumerate(shape) if size > 1]
+    transform = _sum_of_phases if which == "A" else _each_phase
     for axis in reversed(axes):
         size, shape[axis] = shape[axis], len(matrices[axis])
         read_next, write_here = (read, write) if axis == axes[0] else _staging(frame, tuple(shape), dtype)
         with ExitStack() as loops:
             index = [loops.enter_context(frame.code.loop(1 if a == axis else n)) for a, n in enumerate(shape)]
             values = [read(nn.replaced(index, axis, n)) for n in range(size)]
-            for n, value in enumerate(transform(frame.code, matrices[axis], values)):
+            for n, value in enumerate(transform(frame.code, matrices[axis], each[axis].stride, values)):
                 write_here(nn.replaced(index, axis, n), value)
         read = read_next
 
@@ -232,6 +219,26 @@ def combination(code: Code, weights: Array, values: Sequence[Register]) -> Regis
         else:
             total = code.op(tirx.Add if weight > 0 else tirx.Sub, total, code.op(tirx.Mul, value, abs(weight)))
     return total
+
+
+def _each_phase(code: Code, matrix: Array, stride: int, values: list[Register]) -> list[Register]:
+    results = values[:1] * len(matrix)
+    for first in range(stride):
+        own = slice(first, None, stride)
+        results[own] = _unless_trivial(forward, code, matrix[own, own], values[own])
+    return results
+
+
+def _sum_of_phases(code: Code, matrix: Array, stride: int, values: list[Register]) -> list[Register]:
+    phases = [_unless_trivial(_backward, code, matrix[:, n::stride], values[n::stride]) for n in range(stride)]
+    return [functools.reduce(functools.partial(code.op, tirx.Add), terms) for terms in zip(*phases, strict=True)]
+
+
+def _unless_trivial(transform: Transform, code: Code, matrix: Array, values: list[Register]) -> list[Register]:
+    """The matrices of a phase with one tap only pick values."""
+    if (np.count_nonzero(matrix, axis=1) == 1).all():
+        return [combination(code, row, values) for row in matrix]
+    return transform(code, matrix, values)
 
 
 def forward(code: Code, matrix: Array, values: list[Register]) -> list[Register]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tenon.backends.cpu.emit.code import Register
 from tenon.backends.cpu.emit.frame import Frame
-from tenon.backends.cpu.schedules.winograd import forward, separable
+from tenon.backends.cpu.schedules.winograd import separable
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Algorithm, TeTensor
 from tenon.backends.expressions.rules import rule
@@ -34,7 +34,7 @@ def schedule(frame: Frame, op: WinogradTransform) -> Dim:
                 number = panel * math.prod(layout.spans) + indices.flatten(point, layout.spans)
                 frame.vectors.store(frame.result, number * plane + place, value)
 
-            separable(frame, forward, [matrices.G for matrices in layout.matrices], "float32", read, write)
+            separable(frame, "G", layout.matrices, "float32", read, write)
 
         frame.vectors.sweep(plane, [2 * frame.lanes], transform)
     return 0

@@ -1,5 +1,7 @@
 """Winograd convolutions against the interpreter's direct ones."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tenon.backends import targets
 from tenon.backends.cpu.layouts import Layouts
 from tenon.compiler import pass_options
 from tenon.ir import nn
+from tenon.ir.interpreter import interpret
 from tenon.ir.types import BF16, F16, F32
 from tenon.ir.winograd_weights import WinogradWeights
 
@@ -41,6 +44,11 @@ def scaled(*shape):
         ((2, 17, 131), (33, 17, 3), (6,), {"dilations": [5], "pads": ([5], [5])}),
         ((1, 8, 37), (8, 8, 5), (4,), {}),
         ((1, 8, 37), (8, 8, 4), (3,), {}),
+        ((1, 64, 27, 22), (16, 64, 3, 3), (4, 4), {}),
+        ((1, 9, 9, 3), (8, 9, 3, 3), (4, 4), {}),
+        ((1, 16, 28, 27), (24, 16, 3, 3), (3, 5), {"strides": [2, 2], "pads": ([1, 1], [1, 1])}),
+        ((2, 5, 12, 9), (8, 5, 4, 3), (3, 4), {"strides": [2, 1], "pads": ([0, 2], [1, 0])}),
+        ((1, 8, 4, 40), (8, 8, 1, 3), (1, 7), {"strides": [2, 2]}),
     ],
 )
 def test_awkward_sizes(force_tile, x, w, outputs, options):
@@ -48,6 +56,23 @@ def test_awkward_sizes(force_tile, x, w, outputs, options):
     bias = (w[0], *[1] * (len(w) - 2))
     module = check(lambda x: nn.maximum(nn.conv(x, scaled(*w), **options) + weights(*bias), 0), x, optimizers=ON)
     assert "winograd" in families(module)
+
+
+@pytest.mark.parametrize("outputs, stride", [((4, 4), 1), ((5, 3), 2)])
+def test_an_outlier_or_a_nan_stays_inside_its_windows(force_tile, outputs, stride):
+    force_tile(outputs)
+    graph = trace(lambda x: nn.conv(x, scaled(8, 8, 3, 3), strides=[stride] * 2, pads=([1, 1], [1, 1])), (1, 8, 14, 14))
+    module, x = tenon.compile(graph, optimizers=ON), random((1, 8, 14, 14))
+    assert "winograd" in families(module)
+    for size, row, column in itertools.product((np.nan, 1e9), range(14), range(0, 14, 3)):
+        # One value, and then all from there on, which leaves only some windows of a tile small.
+        for place in ((row, column), (slice(row, None), slice(column, None))):
+            spoilt = x.copy()
+            spoilt[0, 2][place] = size
+            expected, actual = interpret(graph, {"x0": spoilt})["y0"], module.run({"x0": spoilt})["y0"]
+            scale = np.maximum(abs(expected).max(1, keepdims=True), 1)
+            np.testing.assert_allclose(actual / scale, expected / scale, atol=1e-4)
+            assert (np.isnan(actual) == np.isnan(expected)).all()
 
 
 @each_level

@@ -9,13 +9,13 @@
   "tenon.yield"(%y)
 })
 
-// ----- not with a stride
+// ----- not with a long stride
 // CHECK-NOT: winograd
 // CHECK: nn.conv
 "tenon.graph"() ({
 ^bb0(%x: tensor<1x6x6x1xf32>):
   %w = "nn.constant"() {value = dense<[[[[1.1, 2.3, 3.7], [4.2, 5.9, 6.4], [7.3, 8.1, 9.6]]]]> : tensor<1x1x3x3xf32>}
-  %y = "nn.conv"(%x, %w) {strides = [2, 1], dilations = [1, 1], before = [1, 1], after = [1, 1], channels_last = true, groups = 1}
+  %y = "nn.conv"(%x, %w) {strides = [3, 1], dilations = [1, 1], before = [1, 1], after = [1, 1], channels_last = true, groups = 1}
   "tenon.yield"(%y)
 })
 
