@@ -4,35 +4,41 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from tenon.ir import winograd
+from tenon.ir.core import Op
 from tenon.ir.packed_weights import Interleaved, PackedWeights, Unpack
-from tenon.ir.types import F32, I16, Array, TensorType
+from tenon.ir.types import BF16, F16, F32, I16, Array, TensorType
+
+_STORED = (F32, F16, BF16)
 
 
 @dataclass(frozen=True)
 class Winograd(PackedWeights):
     """The weights of a convolution that Winograd's algorithm computes in tiles of `outputs`."""
 
-    _transforms: ClassVar[Callable[[int, int], winograd.Transforms]]
     outputs: tuple[int, ...]
 
     @property
+    def axes(self) -> list[tuple[int, int, int]]:
+        """The outputs, taps and stride along each."""
+        return [(m, taps, 1) for m, taps in zip(self.outputs, self.shape[2:], strict=True)]
+
+    @property
     def spans(self) -> tuple[int, ...]:
-        return tuple(m + taps - 1 for m, taps in zip(self.outputs, self.shape[2:], strict=True))
+        """Of a tile's patch of inputs. It has as many points."""
+        return tuple((m - 1) * stride + taps for m, taps, stride in self.axes)
 
     @property
     def matrices(self) -> list[winograd.Transforms]:
-        return [type(self)._transforms(m, taps) for m, taps in zip(self.outputs, self.shape[2:], strict=True)]
+        return [winograd.transforms(*axis) for axis in self.axes]
 
     def expect_tile(self, spans: tuple[int, ...]) -> None:
         self.expect(len(self.outputs) == len(self.shape) - 2 and min(self.outputs, default=0) > 0, "needs a tile")
-        self.expect(set(self.spans) <= set(spans), "no such transform")
+        self.expect(all(winograd.has_transform(*axis, spans) for axis in self.axes), "no such transform")
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,10 @@ class WinogradIntegers(Winograd):
     """
 
     name = "kernel.winograd_integers"
-    _transforms = staticmethod(winograd.integer_transforms)
+
+    @property
+    def matrices(self) -> list[winograd.Transforms]:
+        return [winograd.integer_transforms(m, taps) for m, taps, _ in self.axes]
 
     @property
     def pairs(self) -> Interleaved:
@@ -79,14 +88,21 @@ class WinogradIntegers(Winograd):
 
 @dataclass(frozen=True)
 class WinogradWeights(Winograd):
-    """Float weights, transformed while compiling, and then stored as `panels` says.
+    """Float weights, transformed and laid out as `panels` says, as `WinogradTransform` gives them.
 
     Two more operands serve the tiles that must be computed directly: the weights as `direct` says, and the largest
     magnitude among those of each input channel.
     """
 
     name = "kernel.winograd_weights"
-    _transforms = staticmethod(winograd.transforms)
+    strides: tuple[int, ...] = ()
+    """Those of the convolution. Without them, each is 1."""
+
+    @property
+    def axes(self) -> list[tuple[int, int, int]]:
+        strides = self.strides or (1,) * len(self.outputs)
+        self.expect(len(strides) == len(self.outputs) and set(strides) <= {1, 2}, "needs strides of 1 or 2")
+        return list(zip(self.outputs, self.shape[2:], strides, strict=True))
 
     @property
     def panels(self) -> Unpack:
@@ -98,23 +114,59 @@ class WinogradWeights(Winograd):
 
     def infer(self, packed: TensorType, *others: TensorType) -> TensorType:
         self.expect_tile(winograd.SPANS)
-        wanted = TensorType(F32, self.direct.packed_shape), TensorType(F32, self.shape[1:2])
+        stored = others[0].dtype if others and others[0].dtype in _STORED else F32
+        wanted = TensorType(stored, self.direct.packed_shape), TensorType(F32, self.shape[1:2])
         self.expect(packed.dtype == F32 and others == wanted[: len(others)], "no such transform", packed, *others)
         return TensorType(self.panels.infer(packed).dtype, self.shape)
 
-    def pack(self, weights: Array) -> tuple[Array, Array, Array] | None:
-        """The operands. None if a weight is not finite, since the transform would spread it to the others."""
-        points, (_, channels, *taps) = self._matrix(), self.shape
-        by_tap = self.direct.pack(weights)
-        with np.errstate(all="ignore"):
-            transformed = points.astype(F32) @ by_tap.reshape(-1, math.prod(taps), channels * self.width)
-        if not np.isfinite(transformed).all():
-            return None
-        return transformed.reshape(self.panels.packed_shape), by_tap, abs(by_tap).max((*range(by_tap.ndim - 2), -1))
+    @property
+    def transform(self) -> WinogradTransform:
+        return WinogradTransform(self.shape, self.width, self.outputs, self.strides)
+
+    def pack(self, weights: Array) -> tuple[Array, Array] | None:
+        """The two operands that are stored. None if the transform could give, and so spread, what is not finite."""
+        by_tap = self.direct.pack(weights if weights.dtype in _STORED else weights.astype(F32))
+        largest = abs(np.asarray(by_tap, F32)).max((*range(by_tap.ndim - 2), -1))
+        growth = math.prod(2 * float(abs(matrices.G).sum(1).max()) for matrices in self.matrices)
+        return (by_tap, largest) if float(largest.max()) * growth < float(np.finfo(F32).max) else None
 
     def evaluate(self, packed: Array, *others: Array) -> Array:
         by_point = self.panels.evaluate(packed).reshape(*self.shape[:2], -1)
-        return np.asarray(by_point @ np.linalg.pinv(self._matrix()).T, F32).reshape(self.shape)
+        return np.asarray(by_point @ np.linalg.pinv(self.matrix).T, F32).reshape(self.shape)
 
-    def _matrix(self) -> Array:
+    @property
+    def matrix(self) -> Array:
+        """From all the taps to all the points."""
         return functools.reduce(np.kron, (matrices.G for matrices in self.matrices))
+
+
+@dataclass(frozen=True)
+class WinogradTransform(Op):
+    """From the `direct` weights of a `WinogradWeights` with the same attributes to its transformed ones.
+
+    They are several times as large, so they are computed when a module is loaded: see `exec.Derive`.
+    """
+
+    name = "kernel.winograd_transform"
+    shape: tuple[int, ...]
+    width: int
+    outputs: tuple[int, ...]
+    strides: tuple[int, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """Its kernel is of the convolution's family."""
+        return "winograd"
+
+    @property
+    def layout(self) -> WinogradWeights:
+        return WinogradWeights(self.shape, self.width, self.outputs, self.strides)
+
+    def infer(self, direct: TensorType) -> TensorType:
+        self.layout.expect_tile(winograd.SPANS)
+        self.expect(self.layout.direct.infer(direct).dtype in _STORED, "needs floats of 16 or 32 bits", direct)
+        return TensorType(F32, self.layout.panels.packed_shape)
+
+    def evaluate(self, direct: Array) -> Array:
+        by_tap = np.asarray(direct, F32).reshape(-1, math.prod(self.shape[2:]), self.shape[1] * self.width)
+        return (self.layout.matrix.astype(F32) @ by_tap).reshape(self.layout.panels.packed_shape)

@@ -1,4 +1,5 @@
-// ----- the weights are stored by point
+// ----- the weights are stored by tap, and read by point
+// CHECK: kernel.winograd_transform{{.*}}(tensor<1x1x3x3x1x4xf32>) -> tensor<1x1x4x4x1x4xf32>
 // CHECK: kernel.winograd_weights{{.*}}(tensor<1x1x4x4x1x4xf32>, {{.*}}) -> tensor<1x1x3x3xf32>
 // CHECK-NEXT: nn.conv
 "tenon.graph"() ({
@@ -8,13 +9,13 @@
   "tenon.yield"(%y)
 })
 
-// ----- not with a stride
+// ----- not with a long stride
 // CHECK-NOT: winograd
 // CHECK: nn.conv
 "tenon.graph"() ({
 ^bb0(%x: tensor<1x6x6x1xf32>):
   %w = "nn.constant"() {value = dense<[[[[1.1, 2.3, 3.7], [4.2, 5.9, 6.4], [7.3, 8.1, 9.6]]]]> : tensor<1x1x3x3xf32>}
-  %y = "nn.conv"(%x, %w) {strides = [2, 1], dilations = [1, 1], before = [1, 1], after = [1, 1], channels_last = true, groups = 1}
+  %y = "nn.conv"(%x, %w) {strides = [3, 1], dilations = [1, 1], before = [1, 1], after = [1, 1], channels_last = true, groups = 1}
   "tenon.yield"(%y)
 })
 
