@@ -12,7 +12,7 @@ Variant = tuple[int, int, Parameters]
 """Parameters for a kernel whose result has from this many elements up to, but not including, that many."""
 
 ANY_SIZE = (0, 2**62)
-LAYOUT = frozenset({"width", "winograd"})
+LAYOUT = frozenset({"strassen", "width", "winograd"})
 """The parameters that decide how weights are stored."""
 
 SCHEDULES_VERSION = 1

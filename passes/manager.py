@@ -44,6 +44,9 @@ class Layouts(Protocol):
     def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> IntegerPanels:
         """`weights` has one row for each column, along the depth."""
 
+    def strassen_width(self, rows: Dim, columns: int, depth: int) -> int | None:
+        """Of the panels. None where the plain product is about as fast."""
+
     def winograd(self, op: Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         """None where the direct convolution is about as fast."""
 

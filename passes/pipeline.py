@@ -12,6 +12,7 @@ from tenon.passes.fusion.rematerialize_masks import rematerialize_masks
 from tenon.passes.layout.convolution_inputs import pad_channels, prepare_convolution_inputs
 from tenon.passes.layout.integer_kernels import prepare_integer_kernels
 from tenon.passes.layout.layout_optimizer import choose_layouts
+from tenon.passes.layout.strassen import choose_strassen
 from tenon.passes.layout.weight_packing import pack_weights
 from tenon.passes.layout.winograd import choose_winograd
 from tenon.passes.manager import Changes, Options, Pass
@@ -41,6 +42,7 @@ OPTIMIZERS: dict[str, str] = {
     "fusion": "Computes bias, activation, residual, elementwise chains and row reductions in one kernel",
     "layout_optimizer": "Keeps channels last through the network, and packs weights for their schedules",
     "winograd": "Convolves with fewer multiplications where that is faster, for more memory once loaded",
+    "strassen": "Multiplies by large constant matrices with seven products of halves in the place of eight",
     "loop_optimization": "Removes dead branches, unrolls short loops, and hoists what a loop does not change",
     "function_optimization": "Inlines calls",
     "debug_stripper": "Removes checks and prints that were written for debugging. Off by default",
@@ -102,6 +104,7 @@ TO_KERNELS = [
     Pass("requantization", shorten_requantization, "remapping"),
     Pass("winograd", choose_winograd, "winograd"),
     Pass("convolution_inputs", prepare_convolution_inputs),
+    Pass("strassen", choose_strassen, "strassen"),
     Pass("weight_packing", pack_weights, "layout_optimizer"),
     Pass("fusion", form_kernels),
 ]

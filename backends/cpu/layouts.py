@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tenon.backends.cpu.matmul.tiling import Problem, Tilings, typical
+from tenon.backends.cpu.matmul.tiling import Problem, Tilings, strassen_share, typical
 from tenon.backends.cpu.matmul.winograd_costs import ConvolutionCosts, Tile
 from tenon.backends.targets import Target
 from tenon.backends.targets.instructions import Dot
@@ -21,6 +21,7 @@ from tenon.ir.types import F32, I16, Array, DType
 from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
 
 _WORTHWHILE = 0.9
+_STRASSEN_WORTHWHILE, _STRASSEN_WORTH_TRYING = 0.97, 1.05
 _MOST_CORRECTED = 0.013
 """With a larger share of the pairs to correct, 16-bit factors are faster."""
 
@@ -67,6 +68,16 @@ class Layouts:
             # One vector of the widest level is whole vectors of the others, and still leaves them rows.
             return Tilings(problem, self.target.levels[-1]).lanes
         return Tilings(problem, self.target).width(self.knobs)
+
+    def strassen_width(self, rows: Dim, columns: int, depth: int) -> int | None:
+        lanes, share = self.target.vector_bytes // 4, strassen_share(typical(rows), columns, depth, self.target)
+        usual = self._width(Problem(rows, columns, depth, F32)) if self.target.levels else 2 * lanes
+        width = next((n for n in (usual, 3 * lanes) if -(-columns // n) % 2 == 0), None)
+        if width is None or (self.target.levels and width != usual) or depth % 2 or share > _STRASSEN_WORTH_TRYING:
+            return None
+        # It has been timed only on x86.
+        default = int(share <= _STRASSEN_WORTHWHILE and not self.target.is_edge)
+        return width if self.knobs.pick("strassen", default, (0, 1), lambda on: share if on else 1) else None
 
     def winograd(self, op: nn.Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         layer = ConvolutionCosts(op, weights, result, self.target)

@@ -30,6 +30,9 @@ class Layouts:
     def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> IntegerPanels:
         return IntegerPanels(1, SECTOR_BYTES, U8) if weights.dtype == I8 else IntegerPanels(1, 1, I16)
 
+    def strassen_width(self, rows: Dim, columns: int, depth: int) -> None:
+        return None
+
     def winograd(self, op: nn.Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:
         return None
 

@@ -21,7 +21,7 @@ from tenon.ir.kernel import KernelBody
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
-from tenon.ir.packed_weights import CorrectedPairs, Interleaved, PackedWeights, Unpack
+from tenon.ir.packed_weights import CorrectedPairs, Interleaved, PackedWeights, StrassenWeights, Unpack
 from tenon.ir.types import CODED_BITS, F32, I32, I64, U8, DType, compute_type, is_integer
 from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
 
@@ -237,7 +237,8 @@ def _gather_elements(a: Algorithm, op: nn.GatherElements, y: Value, x: Value, po
 
 
 @rule(Unpack)
-def _unpack(a: Algorithm, op: Unpack, y: Value, packed: Value) -> TeTensor:
+@rule(StrassenWeights)
+def _unpack(a: Algorithm, op: Unpack, y: Value, packed: Value, *companions: Value) -> TeTensor:
     def element(i: list[Scalar]) -> Scalar:
         group, column = indices.unflatten(i[op.axis], [op.groups, op.group_size])
         panel, lane = indices.unflatten(column, [0, op.width])

@@ -126,6 +126,14 @@ class Code:
         self.add(tirx.Bind(pointer, tirx.reinterpret(pointer.ty, address)))
         return self._memory(dtype, pointer, self._scopes[-1])
 
+    def either(self, condition: Register, then: tuple[Memory, Dim], otherwise: tuple[Memory, Dim]) -> Memory:
+        """The elements from one of two places on."""
+        addresses = [tirx.address_of(tirx.BufferLoad(x.buffer, [self.dim(offset)])) for x, offset in (then, otherwise)]
+        pointer = tirx.Var(self.name("pointer"), PointerType(PrimType(then[0].dtype), "global"))
+        chosen = tirx.Select(condition.expr, *(tirx.reinterpret("uint64", address) for address in addresses))
+        self.add(tirx.Bind(pointer, tirx.reinterpret(pointer.ty, chosen)))
+        return self._memory(then[0].dtype, pointer, self._scopes[-1])
+
     def _memory(self, dtype: str, pointer: Any, statements: list[Any]) -> Memory:
         buffer = tirx.decl_buffer((integer(_HUGE),), dtype, self.name("memory"), data_alignment=1, layout=None)
         statements.append(tirx.DeclBuffer(buffer, data=pointer))

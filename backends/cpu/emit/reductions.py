@@ -89,7 +89,7 @@ class Reduction:
 
             vectors.sweep(count, widths, step)
 
-        return self.fold(self.in_blocks(block, used, sum_block) or [self.identity])
+        return fold(self.in_blocks(block, used, sum_block) or [self.identity], self.combine)
 
     def is_split(self, block: int) -> bool:
         return self.sums_floats and dims.bounds(self.extents[self.inner])[1] > block
@@ -114,13 +114,14 @@ class Reduction:
                 totals[width].set(self.combine(totals[width].value, partial[width].value))
         return [total.value for total in totals.values()]
 
-    def fold(self, pieces: list[Register]) -> Register:
-        """Halves the widest piece, and combines pieces of equal width, until one scalar is left."""
-        while len(pieces) > 1 or pieces[0].width > 1:
-            first, *pieces = sorted(pieces, key=lambda piece: -piece.width)
-            if pieces and pieces[0].width == first.width:
-                pieces[0] = self.combine(first, pieces[0])
-            else:
-                half = 1 << ((first.width - 1).bit_length() - 1)
-                pieces += [first.lanes(range(half)), first.lanes(range(half, first.width))]
-        return pieces[0]
+
+def fold(pieces: list[Register], combine: Callable[[Register, Register], Register]) -> Register:
+    """Halves the widest piece, and combines pieces of equal width, until one scalar is left."""
+    while len(pieces) > 1 or pieces[0].width > 1:
+        first, *pieces = sorted(pieces, key=lambda piece: -piece.width)
+        if pieces and pieces[0].width == first.width:
+            pieces[0] = combine(first, pieces[0])
+        else:
+            half = 1 << ((first.width - 1).bit_length() - 1)
+            pieces += [first.lanes(range(half)), first.lanes(range(half, first.width))]
+    return pieces[0]

@@ -31,6 +31,8 @@ _MEMORY_BOUND_ROWS = 2
 
 
 Left = Callable[[int, Sequence[Dim], Dim], Register]
+Turn = Callable[[Dim], None]
+"""Writes something into the innermost loop, given the number of its turn."""
 _Totals = Iterator[tuple[tuple[int, int], Register]]
 """Each vector of a tile's sums, after its row and its number in the row."""
 
@@ -114,15 +116,24 @@ class Microkernel:
         result: Place,
         stride: Dim,
         prefetch: Prefetch | None = None,
+        meanwhile: Turn = lambda turn: None,
     ) -> None:
-        """`left(row, outer index, place in the run)` times a panel. Rows of the result are `stride` apart."""
+        """`left(row, outer index, place in the run)` times a panel. Rows of the result are `stride` apart.
+
+        `meanwhile` writes other work, which the multiplications then hide.
+        """
         with self.frame.flushing() if is_float(self.dtype) else nullcontext():
-            write = self._sum if self.dot is None else self._sum_runs
-            for (row, n), value in write(height, left, panel, prefetch):
+            write, fetch = self._sum if self.dot is None else self._sum_runs, self._prefetcher(height, prefetch)
+
+            def each_turn(turn: Dim) -> None:
+                fetch(turn)
+                meanwhile(turn)
+
+            for (row, n), value in write(height, left, panel, each_turn):
                 address = result.offset + row * stride + n * self.tiling.lanes
                 self.frame.vectors.store_whole(result.memory, address, value, self.tiling.lanes)
 
-    def _sum(self, height: int, left: Left, panel: Place, prefetch: Prefetch | None) -> _Totals:
+    def _sum(self, height: int, left: Left, panel: Place, each_turn: Turn) -> _Totals:
         code, tiling = self.frame.code, self.tiling
         computed = compute_type(self.dtype).name
         # Widened weights arrive faster than the few sums of a short tile can take them, so those are split.
@@ -134,7 +145,6 @@ class Microkernel:
         ]
         for total in (total for totals in chains for total in totals.values()):
             total.set(code.constant(0, computed))
-        fetch = self._prefetcher(height, prefetch)
 
         with ExitStack() as loops:
             outer = [loops.enter_context(code.loop(extent)) for extent in self.outer]
@@ -153,7 +163,7 @@ class Microkernel:
 
             turns = self.run // tiling.unroll
             with code.loop(turns) as turn:
-                fetch(runs_done * turns + turn)
+                each_turn(runs_done * turns + turn)
                 read = self._by_lane(left, outer, turn * tiling.unroll)
                 for n in range(tiling.unroll):
                     step(turn * tiling.unroll + n, chains[n % len(chains)], read)
@@ -186,12 +196,11 @@ class Microkernel:
 
         return read
 
-    def _sum_runs(self, height: int, left: Left, panel: Place, prefetch: Prefetch | None) -> _Totals:
+    def _sum_runs(self, height: int, left: Left, panel: Place, each_turn: Turn) -> _Totals:
         assert self.dot is not None
         code, vectors, tiling, run = self.frame.code, self.frame.vectors, self.tiling, self.dot.run
         dot, size = tiling.dot or self.frame.target.dot_for(run), self.step_size // tiling.vectors
         sums = dots.tile_of_sums(code, self.frame.target, dot, height, tiling.vectors, tiling.lanes)
-        fetch = self._prefetcher(height, prefetch)
 
         with ExitStack() as loops:
             outer = [loops.enter_context(code.loop(extent)) for extent in self.outer]
@@ -210,7 +219,7 @@ class Microkernel:
 
             turns = self.run // tiling.unroll
             with code.loop(turns) as turn:
-                fetch(runs_done * turns + turn)
+                each_turn(runs_done * turns + turn)
                 for n in range(0, tiling.unroll, dot.steps):
                     steps(turn * tiling.unroll + n, dot.steps)
             done, count = turns * tiling.unroll, dot.steps
@@ -222,7 +231,7 @@ class Microkernel:
         for place in itertools.product(range(height), range(tiling.vectors)):
             yield place, sums.total(*place)
 
-    def _prefetcher(self, height: int, prefetch: Prefetch | None) -> Callable[[Dim], None]:
+    def _prefetcher(self, height: int, prefetch: Prefetch | None) -> Turn:
         """Spreads the requests evenly over all turns, so that the loads never queue behind them."""
         if prefetch is None or height <= _MEMORY_BOUND_ROWS:
             return lambda turn: None

@@ -175,3 +175,9 @@ def _block(knobs: Knobs, tiling: Tiling, tiles: Dim, default: int) -> int:
     default = min(default, most)
     choices = {min(n, most) for n in (1, 2, 3, 4, 6, 8, 12, 18)}
     return min(tiling.rows * knobs.pick("block_tiles", default, choices, _near(default)), dims.bounds(tiles)[1])
+
+
+def strassen_share(rows: int, columns: int, depth: int, target: Target) -> float:
+    """Its estimated time, as a share of the plain product's. Each size spreads the cost of one kind of sum."""
+    # Fitted on AVX2. Wider vectors are taken to speed up only the products.
+    return 0.885 + (2.5 / max(rows, 1) + 14 / columns + 8 / depth) * max(target.vector_bytes / 32, 1)

@@ -22,11 +22,12 @@ from tenon.backends.cpu.matmul.microkernel import Place, Prefetch, Rows
 from tenon.backends.cpu.matmul.product import Product
 from tenon.backends.cpu.matmul.staging import Staging
 from tenon.backends.cpu.matmul.tiling import Tiling, cached_count, lead, typical
-from tenon.backends.cpu.schedules import columns, maps, narrow_groups
+from tenon.backends.cpu.schedules import columns, maps, narrow_groups, strassen
 from tenon.backends.cpu.schedules.rows import is_costly
 from tenon.backends.expressions import indices
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
+from tenon.ir.packed_weights import StrassenWeights
 
 _CHAINS, _WIDEST_STRIP = 4, 12
 """In vectors."""
@@ -48,6 +49,8 @@ def schedule(frame: Frame) -> Dim:
     tiled = functools.partial(_write, product, product.tiling(product.size(row_axes)), line_axes, row_axes)
     if narrow_groups.fits(product):
         narrow_groups.write(product)
+    elif isinstance(product.packing, StrassenWeights) and is_one_line:
+        strassen.write(product, tiled)
     elif product.packing is None and product.right_lies_in_rows() and (total := columns.find_total(frame)) is not None:
         # One row would read each packed element only once.
         margin = dims.minimum(1 - product.size(axes), product.columns - columns.SHORTEST_ROW)
