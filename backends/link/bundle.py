@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import hashlib
 import io
+import itertools
 import json
 import re
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from tenon.backends.targets.platforms import Platform
 from tenon.errors import ArtifactError
@@ -46,6 +47,26 @@ class Bundle:
     @property
     def is_for_gpu(self) -> bool:
         return "gpu.h" in self.runtime
+
+    @property
+    def level_count(self) -> int:
+        return max(map(len, self._versions()), default=1)
+
+    def at_level(self, level: int) -> Bundle:
+        """With one level's kernels, which the program then calls whichever level the runtime picks."""
+        kept = {symbol: versions[level] for versions in self._versions() for symbol in versions}
+        aliases = "".join(f"#define {old} {new}\n" for old, new in kept.items() if old != new)
+        return replace(self, program=aliases + self.program, kernels={new: self.kernels[new] for new in kept.values()})
+
+    def _versions(self) -> list[list[str]]:
+        """For each kernel, its symbol at each level."""
+
+        def upgrades(symbol: str) -> list[str]:
+            return list(itertools.takewhile(self.kernels.__contains__, (upgraded(symbol, n) for n in itertools.count())))
+
+        found = {symbol: upgrades(symbol) for symbol in self.kernels}
+        later = {symbol for symbols in found.values() for symbol in symbols}
+        return [[symbol, *others] for symbol, others in found.items() if symbol not in later]
 
     def to_bytes(self) -> bytes:
         memory = None if self.memory is None else asdict(self.memory)
@@ -85,6 +106,11 @@ def salted(symbol: str, salt: str) -> str:
     """Another symbol of the same length."""
     digits = min(_SALTED_DIGITS, len(symbol) - 1)
     return symbol[:-digits] + hashlib.sha256(f"{symbol} {salt}".encode()).hexdigest()[:digits]
+
+
+def upgraded(symbol: str, number: int) -> str:
+    """The symbol of one of a kernel's upgrades."""
+    return salted(symbol, f"level {number}")
 
 
 def rename(object_code: bytes, old: str, new: str) -> bytes:

@@ -39,8 +39,8 @@ def runtime_sources(for_gpu: bool = False) -> Files:
 
 def library(bundle: Bundle) -> bytes:
     """What a .tenon file holds: a shared library, a WebAssembly module, or for bare metal one object file."""
-    compiled = objects(bundle, bundle.platform)
-    return _LIBRARIES[bundle.platform.system.library](compiled, bundle)
+    kind = bundle.platform.system.library
+    return _LIBRARIES[kind](objects(bundle.at_level(0) if kind == "wasm" else bundle, bundle.platform), bundle)
 
 
 def objects(
@@ -80,27 +80,16 @@ def shared_library(
         return _link({**compiled, **stubs, **helpers}, *command, others={"exports": exports})
 
 
-def wasm_module(compiled: Files, bundle: Bundle, prefix: str = DEFAULT_PREFIX) -> bytes:
-    """It imports nothing."""
+def wasm_module(compiled: Files, bundle: Bundle, prefix: str = DEFAULT_PREFIX, *flags: str) -> bytes:
+    """It imports nothing, unless the flags say so."""
     declared = re.findall(rb"^TENON_API .*?TENON_NAME\((\w+)\)", b"\n".join(bundle.runtime.values()), re.MULTILINE)
-    exports = [f"--export={prefix}_{name.decode()}" for name in dict.fromkeys(declared)]
+    exports = [f"--export-if-defined={prefix}_{name.decode()}" for name in dict.fromkeys(declared)]
+    command = "wasm-ld", "--threads=1", *_WASM_FLAGS, *exports, *flags
     try:
-        return _link(compiled, "wasm-ld", "--threads=1", *_WASM_FLAGS, *exports)
+        return _link(compiled, *command)
     except ArtifactError:
         # Few models call libm, which takes a minute to build.
-        hosted = bundle.platform.with_static_libc
-        flags = [f"-Wl,{flag}" for flag in (*exports, "--no-entry", "-z,stack-size=1048576", _WASM_FLAGS[-1])]
-        return _link(
-            compiled,
-            "cc",
-            *hosted.flags,
-            "-Os",
-            "-s",
-            "-nostartfiles",
-            "-mexec-model=reactor",
-            *flags,
-            keeps_libraries=True,
-        )
+        return _link({**compiled, **_static_c_library(bundle.platform.with_static_libc)}, *command)
 
 
 def without_debug_info(object_code: bytes, platform: Platform) -> bytes:
@@ -208,6 +197,19 @@ def _system_libraries(platform: Platform, names: tuple[str, ...]) -> Files:
             return pack({name: found[name].read_bytes() for name in names})
 
     return unpack(cache.cached("system", repr((toolchain.version(), platform, names)), build))
+
+
+@functools.cache
+def _static_c_library(platform: Platform) -> Files:
+    """Its archives, with the compiler's helper routines."""
+
+    def build() -> bytes:
+        with workspace({"main.c": b"int main(void) { return 0; }\n"}) as folder:
+            options = "-target", platform.triple, f"-mcpu={platform.cpu}", "-OReleaseSmall", "-lc", "-fno-ubsan-rt"
+            zig(folder, "build-exe", f"-j{2 * (os.cpu_count() or 1)}", *options, "main.c")
+            return pack(dict(sorted((path.name, path.read_bytes()) for path in folder.rglob("lib*.a"))))
+
+    return unpack(cache.cached("system", repr((toolchain.version(), platform, "static")), build))
 
 
 def _link(inputs: Files, *command: str, others: Files | None = None, keeps_libraries: bool = False) -> bytes:

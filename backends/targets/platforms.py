@@ -51,7 +51,6 @@ WEB = System(
     static_libc=("-freestanding", "-wasi"),
     strip_command=("wasm-ld", "-r", "--threads=1", "--strip-debug"),
     weights_section='.rodata.weights,"",@',
-    wrapper="module.mjs.in",
 )
 BARE_METAL = System(
     "freestanding",

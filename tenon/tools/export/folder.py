@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tenon.backends.link import linker
+from tenon.backends.link import linker, web
 from tenon.backends.link.bundle import Bundle
 from tenon.backends.targets.platforms import Platform
 from tenon.errors import ArtifactError, InputError
@@ -80,7 +81,7 @@ class _Export:
         name, system, stage = self.name, self.platform.system, Tracker(self.progress, "libraries")
         if not self.is_embedded:
             yield f"{name}.weights", self.weights
-        objects = self._objects(self.platform)
+        objects = self._objects(self.platform, 0 if system.library == "wasm" else None)
         header = texts.header(self.bundle, name, self.manifest.target, len(self.weights), self.is_embedded)
         yield f"{name}.h", header.encode()
         yield f"lib{name}.a", linker.static_library(objects)
@@ -89,17 +90,29 @@ class _Export:
         if system.library == "shared":
             yield f"lib{name}.so", linker.shared_library(objects, self.platform, name, f"lib{name}.so")
         if system.library == "wasm":
-            yield f"{name}.wasm", linker.wasm_module(objects, self.bundle, name)
-        if system.wrapper is not None:
+            yield from self._for_the_web()
+        elif system.wrapper is not None:
             yield name + Path(system.wrapper).suffixes[0], self._text(system.wrapper, embedded=int(self.is_embedded))
         stage.finish(f"for {self.manifest.target}")
         if system.has_processes:
             yield _EXECUTABLE, self._executable()
 
-    def _objects(self, platform: Platform) -> linker.Files:
+    def _for_the_web(self) -> Iterator[tuple[str, Content]]:
+        rows = []
+        for build in web.builds(self.bundle):
+            objects, file = self._objects(build.platform(self.bundle), build.level), self.name + build.suffix
+            yield file, build.link(objects, self.bundle, self.name)
+            # Bundlers find the files by this very form.
+            needs = f"relaxed: {json.dumps(build.level > 0)}, shared: {json.dumps(build.has_threads)}"
+            rows.append(f'  {{ {needs}, url: () => new URL("{file}", import.meta.url) }},')
+        values = {"embedded": int(self.is_embedded), "builds": "\n".join(rows), "starter": web.starter()}
+        yield f"{self.name}.mjs", self._text("module.mjs.in", **values)
+
+    def _objects(self, platform: Platform, level: int | None = None) -> linker.Files:
         """The check of the weights wraps the module's own runtime, which may be of any release."""
+        bundle = self.bundle if level is None else self.bundle.at_level(level)
         unchecked = f"tn_unchecked_create_{self.name}"
-        objects = linker.objects(self.bundle, platform, self.name, self.embedded, [f"-D{self.name}_create={unchecked}"])
+        objects = linker.objects(bundle, platform, self.name, self.embedded, [f"-D{self.name}_create={unchecked}"])
         values = {"TENON_PREFIX": self.name, "UNCHECKED_CREATE": unchecked, "EMBEDDED": int(self.is_embedded)}
         values |= {"WEIGHTS_BYTES": f"{len(self.weights)}u", "WEIGHTS_XXH64": f"0x{self.checksum}u"}
         source = Path(__file__).with_name("checked_create.c").read_text(encoding="utf-8")
