@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tenon import compiler
+from tenon.autotune.measure import node
 from tenon.autotune.measure.programs import Compiled
 from tenon.autotune.measure.seeds import WEIGHT_PERIODS, Noise
 from tenon.backends import codegen
 from tenon.backends.kernel import CompiledKernel
+from tenon.backends.link.bundle import Bundle
 from tenon.backends.targets import Target
 from tenon.ir import nn
 from tenon.ir.choices import Choice, Knobs, Parameters, Variant
@@ -68,4 +70,5 @@ def lower(graph: Graph, options: Options, target: Target) -> tuple[Artifact, lis
     """Takes a graph from after the portable passes, and leaves it in the `exec` dialect."""
     run_passes(graph, pipeline.LOWERING, options)
     build, kernels = compiler.build_program(graph, target)
-    return assemble(build.facts, build.library, build.weights), list(kernels.values())
+    library = node.library(Bundle.from_bytes(build.bundle)) if node.is_needed_for(target) else build.library
+    return assemble(build.facts, library, build.weights), list(kernels.values())

@@ -18,7 +18,7 @@ from tenon.autotune.jobs.report import Tuning
 from tenon.autotune.jobs.sizes import Sizes, size_shapes
 from tenon.autotune.jobs.subject import Subject
 from tenon.autotune.jobs.whole_runs import WholeRuns
-from tenon.autotune.measure import cluster
+from tenon.autotune.measure import cluster, node
 from tenon.autotune.measure.machines import Device, Machine
 from tenon.autotune.measure.pack_folder import PackFolder
 from tenon.autotune.measure.worker import OwnWorker, Worker
@@ -88,14 +88,15 @@ def tune(
     stage.finish(f"{sum(1 for _ in graph.body.walk())} nodes")
 
     if folder is not None:
-        machine = _tunable(target)
+        machine = _tunable(target, can_use_node=False)
         switches = {**applying.recorded_switches(graph, earlier, machine.name), **optimizers}
         turn = PackJob(folder, machine, threads, Path(output), earlier, began, budget, progress)
         return turn.run(lambda: Subject(graph, machine, switches, request), stated, inputs)
 
     stage = Tracker(progress, "connect")
     with open_workers(target, device, ray) as (machine, workers):
-        stage.finish(f"{machine.name} on {', '.join(worker.name for worker in workers)}")
+        measured = machine.levels[0] if machine.levels else machine
+        stage.finish(f"{measured.name} on {', '.join(worker.name for worker in workers)}")
         log.append(output)
         job = Job(graph, machine, WholeRuns(workers, threads), Path(output), earlier, began, budget, progress, request)
         job.profile(optimizers, stated, inputs)
@@ -108,13 +109,15 @@ def tune(
 @contextmanager
 def open_workers(target: str, device: str | None, ray: str | None) -> Iterator[tuple[Target, list[Worker]]]:
     """On a device, the native target is the device's."""
-    machine = _tunable(target)
+    machine = _tunable(target, can_use_node=ray is None)
     if ray is not None:
         with cluster.workers(ray, machine, recipes.__name__) as workers:
             yield machine, workers
         return
     with closing(Machine() if device is None else Device(device)) as place:
-        if device is not None or target != "native":
+        if node.is_needed_for(machine):
+            machine = node.measured_target(place, machine)
+        elif device is not None or target != "native":
             own = targets.of_machine(*place.describe())
             machine = own if target == "native" else machine
             if machine.arch != own.arch or not set(own.features).issuperset(machine.features):
@@ -124,8 +127,12 @@ def open_workers(target: str, device: str | None, ray: str | None) -> Iterator[t
             yield machine, [worker]
 
 
-def _tunable(target: str) -> Target:
+def _tunable(target: str, can_use_node: bool) -> Target:
     machine = targets.resolve(target)
+    if node.is_needed_for(machine):
+        if not can_use_node:
+            raise TargetError(f"{machine.name} is measured under Node.js, here or with --device, not by --ray or --pack")
+        return machine
     if machine.levels:
         raise TargetError(
             f"{machine.name} holds code for several CPUs. Tune for one, such as {machine.levels[1].name}."

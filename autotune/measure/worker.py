@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Protocol
 
-from tenon.autotune.measure import comparison
+from tenon.autotune.measure import comparison, node
 from tenon.autotune.measure.builders import Builders, Recipe
 from tenon.autotune.measure.machines import Lost, Machine
 from tenon.autotune.measure.programs import Compiled, Failure, Feeds, Program, store, store_feeds, store_program
@@ -41,7 +41,8 @@ class OwnWorker:
     def __init__(self, machine: Machine, target: Target, recipes: str) -> None:
         """`recipes` names the module that defines them."""
         self.folder = machine.folder
-        self._runner = store(machine.folder, [comparison.program("runner.c", target)])
+        runner = node.runner() if node.is_needed_for(target) else comparison.program("runner.c", target)
+        self._runner = store(machine.folder, [runner])
         if target.gpu and (capability := comparison.gpu_capability(machine, self._runner)) < target.gpu.capability:
             raise Lost(f"the GPU of {machine.name} is sm{capability}, too old for {target.name}")
         self._machine, self._builders = machine, Builders(machine.folder, BUILD_SECONDS, recipes)
