@@ -92,8 +92,7 @@ class Job:
     def choose_optimizers(self, fixed: Mapping[str, bool]) -> None:
         """Turns each one that the user has not set the other way, and keeps that if the whole model is faster."""
         stage, tried = Tracker(self._progress, "optimizers", len(_GRAPH_CHOICES)), list[str]()
-        # Larger weights must be asked for on an edge target.
-        for name in (n for n in _GRAPH_CHOICES if n not in fixed and not (n == "winograd" and self._target.is_edge)):
+        for name in (name for name in _GRAPH_CHOICES if name not in fixed):
             if tried and self._elapsed() + self._compile_seconds > self._budget / 2:
                 break
             switches = {**self._switches, name: name not in self._subject.options.enabled}

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tenon.backends import cache
-from tenon.backends.link import toolchain
+from tenon.backends.link import relaxed_simd, toolchain
 from tenon.backends.link.bundle import Bundle, pack, rename, salted, unpack
 from tenon.backends.link.toolchain import workspace, zig
 from tenon.backends.targets import platforms
@@ -93,9 +93,10 @@ def wasm_module(compiled: Files, bundle: Bundle, prefix: str = DEFAULT_PREFIX, *
 
 
 def without_debug_info(object_code: bytes, platform: Platform) -> bytes:
-    """TVM always writes it, and it is several times the size of the code."""
+    """TVM always writes it, and it is several times the size of the code. Every kernel passes through here."""
     script = b"SECTIONS { /DISCARD/ : { *(.debug*) } }"
-    return _link({"in.o": object_code}, *platform.system.strip_command, others={"script": script})
+    stripped = _link({"in.o": object_code}, *platform.system.strip_command, others={"script": script})
+    return relaxed_simd.only_multiply_adds(stripped) if platform.system.library == "wasm" else stripped
 
 
 def static_library(compiled: Files) -> bytes:

@@ -7,18 +7,18 @@ level is linked on its own, with threads and without, and JavaScript chooses amo
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import dataclass, replace
 
 from tenon.backends.link import linker
 from tenon.backends.link.bundle import Bundle
+from tenon.backends.link.relaxed_simd import read_number
 from tenon.backends.targets.platforms import Platform
 from tenon.backends.targets.web import WASM32
 
 _POOL = "web_workers.c"
 # The C library's routines for numbers keep no state, so they are safe although they were built for one thread.
 _THREAD_FLAGS = ("--shared-memory", "--import-memory", "--export=__stack_pointer", "--no-check-features")
-_SHARED_MEMORY_IMPORT = re.compile(rb"\x03env\x06memory\x02\x03([\x80-\xff]*[\x00-\x7f])")
+_SHARED_MEMORY_IMPORT = b"\x03env\x06memory\x02\x03"
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,7 @@ class Build:
         facts: dict[str, object] = {"level": WASM32.levels[self.level].name}
         if self.has_threads:
             # JavaScript makes the memory, and cannot ask a module how much it starts with.
-            digits = _SHARED_MEMORY_IMPORT.findall(module)[0]
-            facts["pages"] = sum((digit & 0x7F) << 7 * place for place, digit in enumerate(digits))
+            facts["pages"], _ = read_number(module, module.index(_SHARED_MEMORY_IMPORT) + len(_SHARED_MEMORY_IMPORT))
         section = b"\x05tenon" + json.dumps(facts).encode()
         return module + bytes([0, len(section)]) + section
 
