@@ -3,9 +3,10 @@
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 
-const TURN_MILLISECONDS = 300, TURN_RUNS = 3;
+const TURN_MILLISECONDS = 300, TURN_RUNS = 3, IDLE_PROBE_MILLISECONDS = 30, IDLE_PROBES = 100;
 const ARRAYS = { float32: Float32Array, int32: Int32Array, int64: BigInt64Array, uint8: Uint8Array, bool: Uint8Array };
 
 // Each gives `prepare`, from tensors to the call that is timed, and says what it runs on.
@@ -49,7 +50,18 @@ async function takeTurn(call) {
     await call();
     times.push(performance.now() - start);
   }
+  await becomeIdle();
   return times;
+}
+
+/** Workers spin after a run, and would slow the other engine's turn. */
+async function becomeIdle() {
+  for (let probe = 0; probe < IDLE_PROBES; probe++) {
+    const before = process.cpuUsage();
+    await setTimeout(IDLE_PROBE_MILLISECONDS);
+    const { user, system } = process.cpuUsage(before);
+    if ((user + system) / 1000 < IDLE_PROBE_MILLISECONDS / 10) return;
+  }
 }
 
 const job = JSON.parse(readFileSync(process.argv[2], "utf8"));

@@ -131,7 +131,9 @@ def _tunable(target: str, can_use_node: bool) -> Target:
     machine = targets.resolve(target)
     if node.is_needed_for(machine):
         if not can_use_node:
-            raise TargetError(f"{machine.name} is measured under Node.js, here or with --device, not by --ray or --pack")
+            raise TargetError(
+                f"{machine.name} is measured under Node.js, here or with --device, not by --ray or --pack"
+            )
         return machine
     if machine.levels:
         raise TargetError(

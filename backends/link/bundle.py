@@ -62,7 +62,9 @@ class Bundle:
         """For each kernel, its symbol at each level."""
 
         def upgrades(symbol: str) -> list[str]:
-            return list(itertools.takewhile(self.kernels.__contains__, (upgraded(symbol, n) for n in itertools.count())))
+            return list(
+                itertools.takewhile(self.kernels.__contains__, (upgraded(symbol, n) for n in itertools.count()))
+            )
 
         found = {symbol: upgrades(symbol) for symbol in self.kernels}
         later = {symbol for symbols in found.values() for symbol in symbols}

@@ -145,7 +145,9 @@ def test_relaxed_simd_keeps_nans_and_the_signs_of_zeros(browser, tmp_path):
         wide, other = nn.cast(x, "float64"), nn.cast(y, "float64")
         results = [nn.elementwise(kind, x, bound) for kind in ("min", "max") for bound in (y, lookalike)]
         results += [nn.elementwise("select", a < b, x, y) for a, b in ((x, y), (y, x))]
-        results += [nn.cast(nn.elementwise("select", c, wide, other) * 3, "float32") for c in (wide < other, other < wide)]
+        results += [
+            nn.cast(nn.elementwise("select", c, wide, other) * 3, "float32") for c in (wide < other, other < wide)
+        ]
         return [*results, nn.elementwise("tanh", x), nn.reduce("max", nn.reshape(x, (4, 16)), [1])]
 
     values = np.float32([np.nan, -np.inf, -2, -0.0, 0, 0.25, 3, np.inf])
@@ -161,7 +163,9 @@ def test_relaxed_simd_keeps_nans_and_the_signs_of_zeros(browser, tmp_path):
         relaxed, plain = (page.evaluate(script, [is_on, bits]) for is_on in (True, False))
     assert relaxed[:8] == plain[:8]
     expected = interpret(graph, feeds)
-    assert_same({n: np.uint32(y).view(np.float32).reshape(expected[n].shape) for n, y in zip(expected, relaxed)}, expected)
+    assert_same(
+        {n: np.uint32(y).view(np.float32).reshape(expected[n].shape) for n, y in zip(expected, relaxed)}, expected
+    )
 
 
 def test_a_stored_module_with_one_level_and_no_threads_still_exports(tmp_path):
