@@ -15,6 +15,7 @@ import onnx
 import pytest
 
 import tenon
+from support.edge import need
 from support.tuning import LOOPBACK, dense_model, layered_model, listening_addresses, trials, wait_for
 from tenon.backends import cache
 
@@ -96,6 +97,14 @@ def device(tmp_path, monkeypatch):
         wait_for(lambda: answers(port), 20)
         assert listening_addresses([server.pid]) <= LOOPBACK
         yield f"ssh://127.0.0.1:{port}"
+
+
+def test_a_device_measures_webassembly_once_it_has_node(tmp_path, device):
+    with pytest.raises(tenon.TargetError, match=f"{device} has no `node`"):
+        tenon.tune(dense_model(64), tmp_path / "r.jsonl", 1, target="wasm32", device=device)
+    (tmp_path / "bin" / "node").symlink_to(need("node"))
+    tuning = tenon.tune(dense_model(64), tmp_path / "r.jsonl", 1, target="wasm32", device=device)
+    assert (tuning.target, tuning.failures, tuning.trials > 0) == ("wasm32", {}, True)
 
 
 def test_a_device_measures_with_only_a_shell(tmp_path, device):
