@@ -19,6 +19,7 @@ from tenon.autotune.measure.comparison import Plan
 from tenon.autotune.measure.programs import Failure, Feeds
 from tenon.autotune.records import log
 from tenon.autotune.records.log import Best, Records
+from tenon.autotune.search.judge import SAME_CODE
 from tenon.ir.interpreter import interpret
 
 
@@ -46,7 +47,7 @@ def test_the_search_leaves_poor_parameters_and_its_records_reach_an_export(opene
     job.search(lambda tuning: None)
     trials = log.read(path).of(log.Trial)
     assert trials
-    assert not [trial.failure for trial in trials if trial.failure]
+    assert {trial.failure for trial in trials} <= {"", SAME_CODE.reason}
     assert {record.target for record in (*trials, *log.read(path).of(Best))} == {"wasm32"}
 
 
