@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
-from tenon.backends.link.bundle import rename, salted
+from tenon.backends.link.bundle import rename, upgraded
 from tenon.ir import dims
 from tenon.ir.choices import Knob
 from tenon.ir.dims import Dim
@@ -65,7 +65,7 @@ class CompiledKernel:
     def with_upgrades(self, upgrades: Sequence[CompiledKernel]) -> CompiledKernel:
         renamed = []
         for level, kernel in enumerate(upgrades):
-            symbol = salted(kernel.symbol, f"level {level}")
+            symbol = upgraded(kernel.symbol, level)
             renamed.append(
                 replace(kernel, symbol=symbol, object_code=rename(kernel.object_code, kernel.symbol, symbol))
             )

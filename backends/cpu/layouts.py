@@ -63,7 +63,7 @@ class Layouts:
         return next(dot for dot in wide_enough if dot.widened_by is None or has_few_corrections())
 
     def _width(self, problem: Problem) -> int:
-        if self.target.levels:
+        if len({level.vector_bytes for level in self.target.levels}) > 1:
             # One vector of the widest level is whole vectors of the others, and still leaves them rows.
             return Tilings(problem, self.target.levels[-1]).lanes
         return Tilings(problem, self.target).width(self.knobs)

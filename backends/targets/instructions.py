@@ -127,7 +127,8 @@ DOTS = (
         unroll=4,
     ),
     replace(_MULTIPLY, arch="armv7em", heights=(4, 3), unroll=4),
-    Dot("i32x4.dot_i16x8_s", "wasm32", None, 2, I16, I16, 0.7, {4: ("llvm.wasm.dot", None)}),
+    # With a row more, V8 spills sums whenever the fused ops keep a value in a register.
+    Dot("i32x4.dot_i16x8_s", "wasm32", None, 2, I16, I16, 0.7, {4: ("llvm.wasm.dot", None)}, heights=(6, 3)),
     _MULTIPLY,
 )
 """Within an architecture, the best come first."""

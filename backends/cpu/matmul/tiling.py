@@ -95,7 +95,8 @@ class Tilings:
         others = [n for n in heights if -(-self.rows // n) != -(-self.rows // default)]
         rows = knobs.pick(f"{prefix}rows", default, others, lambda rows: self._cycles(rows, vectors))
         # LLVM reorders the sums of unrolled integer steps, and then runs out of registers.
-        usual = 1 if self.sums_apart else 4 if rows * vectors <= 16 else 2
+        # For WebAssembly it does so with floats too, and the engine unrolls by itself.
+        usual = 1 if self.sums_apart or self.target.arch == "wasm32" else 4 if rows * vectors <= 16 else 2
         usual = self.target.factor_lanes if self.is_by_lane else usual
         usual, least = (self.dot.unroll or usual, self.dot.steps) if self.dot else (usual, 1)
         unroll = knobs.pick(f"{prefix}unroll", usual, [n for n in (1, 2, 4, 8) if n >= least], lambda n: 1 + 0.04 / n)
