@@ -139,6 +139,16 @@ def decoder_step(new: int, seen: int) -> inputs.Arrays:
     return dict(zip(["input_ids", "attention_mask", *caches], inputs.decoding(new, seen).values(), strict=True))
 
 
+def step_after_prompt(name: str, seen: int) -> inputs.Arrays:
+    """One token, with the cache that ONNX Runtime leaves after a prompt.
+
+    A random cache makes the model chaotic: ONNX Runtime's logits then turn around if only `accuracy_level` changes.
+    """
+    prompt = engines.onnxruntime_engine(fetch(name, FILES[name].source), decoder_step(seen, 0), 1)
+    caches = {key.replace("present", "past_key_values"): x for key, x in prompt.outputs().items() if key != "logits"}
+    return decoder_step(1, seen) | caches
+
+
 def spectral_distance(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     """How far apart two sounds' short-time spectra are once aligned in time: 0 for the same, 0.4 for other words.
 
@@ -166,6 +176,10 @@ SENTENCE = {"1x128": partial(inputs.sentences, 1, 128)}
 _PICTURE = {"1x3x224x224": inputs.picture}
 _PHOTOGRAPH = {"1x3x224x224": lambda: inputs.photographs(1, seed=2)[0]}
 STEPS = {"16 first": partial(decoder_step, 16, 0), "1 after 128": partial(decoder_step, 1, 128)}
+_ROUNDED_STEPS = {
+    **{f"{tokens} first": partial(decoder_step, tokens, 0) for tokens in (16, 128)},
+    "1 after 128": partial(step_after_prompt, "smollm2_built_int4", 128),
+}
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _KOKORO = HubFile("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")
 
@@ -177,9 +191,7 @@ FILES: dict[str, Model] = {
     "minilm_int4_qdq": Model(
         Made("minilm", partial(quantise_to_4_bits, form="QDQ")), SENTENCE, cosine_distance, tolerance=1e-2
     ),
-    "smollm2_built_int4": Model(
-        Built(SMOLLM2, "int4"), {"16 first": STEPS["16 first"]}, cosine_distance, tolerance=1e-2
-    ),
+    "smollm2_built_int4": Model(Built(SMOLLM2, "int4"), _ROUNDED_STEPS, cosine_distance, tolerance=1e-2),
     "minilm_fused": Model(Made("minilm", fuse_transformer), SENTENCE),
     "minilm_extended": Model(Made("minilm", save_optimised), SENTENCE),
     "minilm_q_extended": Model(Made("minilm_q", save_optimised), SENTENCE, cosine_distance, tolerance=1e-2),

@@ -36,6 +36,10 @@ class Layouts(Protocol):
     def pixel_bytes(self) -> int:
         """What the channels of a convolution's input should fill at the least."""
 
+    @property
+    def rounds_blocks(self) -> bool:
+        """Whether a product with `BlockPanels` rounds its left operand by itself, and sums in integers."""
+
     def choosing(self, choice: Choice | None) -> Layouts:
         """The same, for a node that tuning may have made a choice for."""
 

@@ -20,6 +20,7 @@ from tenon.backends.cpu.emit import denormals
 from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.schedules import (
     attention,
+    block_products,
     contractions,
     float_winograd,
     integer_winograd,
@@ -32,7 +33,7 @@ from tenon.backends.link import linker
 from tenon.backends.link.toolchain import workspace
 from tenon.backends.targets import Target
 from tenon.errors import ArtifactError
-from tenon.ir import dims
+from tenon.ir import dims, nn
 from tenon.ir.choices import ANY_SIZE, Knobs, Parameters, Variant
 from tenon.ir.kernel import KernelBody
 from tenon.ir.winograd_weights import WinogradIntegers
@@ -129,6 +130,8 @@ def _write(body: KernelBody, frame: Frame, parameters: Parameters) -> dims.Dim:
 def _schedule_for(body: KernelBody, frame: Frame) -> Callable[[Frame], dims.Dim]:
     if any(isinstance(node.op, WinogradIntegers) for node in body.block.nodes):
         return integer_winograd.schedule
+    if any(isinstance(node.op, nn.MatMul) and node.op.block for node in body.block.nodes):
+        return block_products.schedule
     if body.family in _SCHEDULES:
         return _SCHEDULES[body.family]
     return windows.schedule if windows.fits(frame.algorithm.window) else maps.schedule

@@ -17,6 +17,7 @@ SECTOR_BYTES = 32
 
 class Layouts:
     tests_borders = True
+    rounds_blocks = False
     pixel_bytes = PACK_BYTES
 
     def choosing(self, choice: Choice | None) -> Layouts:

@@ -13,7 +13,7 @@ from tenon.backends.expressions import indices, scalars
 from tenon.backends.expressions.algorithm import Algorithm, Contraction, TeTensor, Window
 from tenon.backends.expressions.scalars import Scalar
 from tenon.ir import dims, nn
-from tenon.ir.block_weights import DequantizeBlocks
+from tenon.ir.block_weights import BlockPanels, DequantizeBlocks
 from tenon.ir.builder import Builder
 from tenon.ir.core import Block, Node, Op, Value, copy_node
 from tenon.ir.dims import Dim, Shape
@@ -248,6 +248,7 @@ def _unpack(a: Algorithm, op: Unpack, y: Value, packed: Value) -> TeTensor:
 
 
 @rule(DequantizeBlocks)
+@rule(BlockPanels)
 def _dequantize_blocks(
     a: Algorithm, op: DequantizeBlocks, y: Value, codes: Value, scales: Value, zeros: Value, *levels: Value
 ) -> TeTensor:
@@ -261,12 +262,18 @@ def _dequantize_blocks(
         return tirx.Select(is_low, level(code, first, half), level(code, first + half, half))
 
     def element(i: list[Scalar]) -> Scalar:
-        row, place = indices.unflatten(i[0], [0, op.per_byte])
-        code = scalars.cast(a.load(codes, [row, i[1]]), I32)
+        block = [n // step for n, step in zip(i, op.block, strict=True)]
+        if isinstance(op, BlockPanels):
+            word, place, byte = indices.unflatten(i[0], [0, op.per_byte, op.WORD])
+            panel, column = indices.unflatten(i[1], [0, op.WIDTH])
+            at, block = [panel, word, column, byte], [panel, block[0], column]
+        else:
+            row, place = indices.unflatten(i[0], [0, op.per_byte])
+            at = [row, i[1]]
+        code = scalars.cast(a.load(codes, at), I32)
         if op.per_byte > 1:
             shifted = tirx.RShift(code, scalars.cast(place * op.bits, I32))
             code = tirx.BitwiseAnd(shifted, scalars.like(code, (1 << op.bits) - 1))
-        block = [n // step for n, step in zip(i, op.block, strict=True)]
         zero, scale = (scalars.cast(a.load(x, block[: x.rank]), F32) for x in (zeros, scales))
         return tirx.Mul(tirx.Sub(level(code) if levels else scalars.cast(code, F32), zero), scale)
 
@@ -309,6 +316,8 @@ def _reduce(a: Algorithm, op: nn.Reduce, y: Value, x: Value) -> TeTensor:
 
 @rule(nn.MatMul)
 def _matmul(a: Algorithm, op: nn.MatMul, y: Value, left: Value, right: Value) -> TeTensor:
+    """A product with a `block` has a schedule of its own, which rounds what it reads from the left operand."""
+
     def element(i: list[Scalar]) -> Scalar:
         (k,) = a.reduce_axes([left.shape[-1]])
         factors = a.load_broadcast(left, [*i[:-1], k.var]), a.load_broadcast(right, [*i[:-2], k.var, i[-1]])

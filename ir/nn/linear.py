@@ -13,11 +13,12 @@ from tenon.ir import dims
 from tenon.ir.builder import emit
 from tenon.ir.core import Op, Value
 from tenon.ir.dims import Dim, Shape
+from tenon.ir.nn import rounding
 from tenon.ir.nn.broadcasting import align, static_broadcast
 from tenon.ir.nn.guards import require_at_most, require_equal
 from tenon.ir.nn.movement import Pad, as_shape, replaced, reshape, retype
 from tenon.ir.nn.reduction import REDUCERS, identity, widened
-from tenon.ir.types import BOOL, Array, DType, TensorType, format_shape
+from tenon.ir.types import BOOL, F32, Array, DType, TensorType, format_shape
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,11 @@ class MatMul(Op):
     name = "nn.matmul"
     operands: DType | None = None
     """A 16-bit format that a target may round both operands to first."""
+    block: int | None = None
+    """If there is one, the left operand is first rounded to 8 bits, with a scale for each run of this many along `k`."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        self.expect(self.block is None or (self.block > 0 and a.dtype == F32), "only fp32 is rounded in blocks", a)
         self.expect(a.dtype == b.dtype != BOOL, "the operands must be numbers of one dtype", a, b)
         batch = static_broadcast([a.shape[:-2], b.shape[:-2]])
         fits = min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2] and batch is not None
@@ -36,6 +40,7 @@ class MatMul(Op):
         return TensorType(a.dtype, (*(batch or ()), a.shape[-2], b.shape[-1]))
 
     def evaluate(self, a: Array, b: Array) -> Array:
+        a = a if self.block is None else rounding.evaluate(a, self.block)
         return np.asarray(widened(a) @ widened(b)).astype(a.dtype)
 
 
@@ -132,20 +137,20 @@ class Pool(Windowed):
         return self.from_channels_last(total).astype(x.dtype)
 
 
-def matmul(a: Value, b: Value) -> Value:
-    """NumPy's `matmul`."""
+def matmul(a: Value, b: Value, block: int | None = None) -> Value:
+    """NumPy's `matmul`. `block` is that of `MatMul`."""
     message = f"cannot multiply matrices of shapes {format_shape(a.shape)} and {format_shape(b.shape)}"
     if a.rank == 0 or b.rank == 0:
         raise ModelError(message)
     if b.rank == 1:
-        column = matmul(a, reshape(b, (*b.shape, 1)))
+        column = matmul(a, reshape(b, (*b.shape, 1)), block)
         return reshape(column, column.shape[:-1])
     if a.rank == 1:
-        row = matmul(reshape(a, (1, *a.shape)), b)
+        row = matmul(reshape(a, (1, *a.shape)), b, block)
         return reshape(row, (*row.shape[:-2], row.shape[-1]))
     depth = require_equal(a.shape[-1], b.shape[-2], message)
     a, b = retype(a, replaced(a.shape, a.rank - 1, depth)), retype(b, replaced(b.shape, b.rank - 2, depth))
-    return emit(MatMul(), *align([a, b], kept=2))
+    return emit(MatMul(block=block), *align([a, b], kept=2))
 
 
 Ints = Sequence[int] | None

@@ -60,12 +60,22 @@ def pack_weights(graph: Graph, options: Options) -> Changes:
 
 
 def _stored_if_transposed(weights: Node, table: Node) -> list[Array] | None:
-    if weights.output.shape != table.output.shape[::-1]:
+    op, other = weights.op, table.op
+    if not isinstance(op, DequantizeBlocks) or not isinstance(other, DequantizeBlocks):
+        return None
+    if (op.shape, op.block) != (other.shape[::-1], other.block[::-1]):
         return None
     ours, theirs = ([a for x in node.inputs if (a := nn.constant_of(x)) is not None] for node in (weights, table))
     if (len(ours), len(theirs)) != (len(weights.inputs), len(table.inputs)):
         return None
-    return ours if np.array_equal(np.transpose(weights.op.evaluate(*ours)), table.op.evaluate(*theirs)) else None
+    # The codes come last, since they take longest.
+    is_same = (
+        len(ours) == len(theirs)
+        and all(map(np.array_equal, ours[3:], theirs[3:]))
+        and all(np.array_equal(op.by_block(a).T, other.by_block(b)) for a, b in zip(ours[1:3], theirs[1:3]))
+        and np.array_equal(op.codes(ours[0]).T, other.codes(theirs[0]))
+    )
+    return ours if is_same else None
 
 
 def _layout(node: Node, weights: Array, options: Options) -> Unpack | None:

@@ -27,6 +27,7 @@ PASSES = {step.name: step for step in pipeline.PORTABLE + pipeline.TO_KERNELS}
 class FixedLayouts:
     tests_borders = False
     pixel_bytes = 8
+    rounds_blocks = True
 
     def choosing(self, choice):
         return self

@@ -9,12 +9,13 @@ from tenon.frontend.lowering import block_weights
 from tenon.frontend.onnx.node import OnnxNode
 from tenon.frontend.onnx.registry import converts
 from tenon.ir import nn
-from tenon.ir.block_weights import BITS, unpacked
+from tenon.ir.block_weights import BITS, BlockPanels, unpacked
 from tenon.ir.core import Value
 from tenon.ir.dims import Dim
 from tenon.ir.types import CODED_BITS, F32, I64, U8, Array, is_float
 
 _DOMAIN = "com.microsoft"
+_INT8_LEVEL = 4
 _FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
 _NF4 = (
     *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0),
@@ -25,7 +26,7 @@ _BNB4_LEVELS = {0: (*_FP4, *(-float(level) for level in _FP4)), 1: _NF4}
 
 @converts("MatMulNBits", domain=_DOMAIN)
 def matmul_nbits(node: OnnxNode) -> Value:
-    """`accuracy_level` allows narrower arithmetic, and does not ask for it."""
+    """`accuracy_level` names the narrowest type that the input may be rounded to. Only int8 gains anything here."""
     depth, columns, block, bits = _size(node, "K"), _size(node, "N"), _block_size(node), _bits(node)
     if node.attribute("weight_prepacked", 0):
         raise UnsupportedError("its weights are packed for one kind of GPU: use the original file")
@@ -42,7 +43,9 @@ def matmul_nbits(node: OnnxNode) -> Value:
     elif given is not None:
         zeros = _constant(node, 3, "the zero points", (columns, blocks), is_bytes=False).T
     if (groups := node.optional(4)) is None:
-        return _biased(node, _product(node.input(0), block_weights.from_codes(codes, bits, (block, 1), scales, zeros)))
+        weights = block_weights.from_codes(codes, bits, (block, 1), scales, zeros)
+        is_rounded = node.attribute("accuracy_level", 0) == _INT8_LEVEL and BlockPanels.takes((block, 1))
+        return _biased(node, _product(node.input(0), weights, block if is_rounded else None))
     return _biased(node, _grouped_product(node, node.array(groups, "g_idx").ravel()[:depth], codes, scales, zeros))
 
 
@@ -164,8 +167,8 @@ def _fitted(x: Value, depth: Dim) -> Value:
     return nn.conform(x, (*x.shape[:-1], depth), f"A must have {depth} columns")
 
 
-def _product(x: Value, weights: Value) -> Value:
-    return nn.cast(nn.matmul(nn.cast(_fitted(x, weights.shape[0]), F32), weights), x.dtype)
+def _product(x: Value, weights: Value, block: int | None = None) -> Value:
+    return nn.cast(nn.matmul(nn.cast(_fitted(x, weights.shape[0]), F32), weights, block), x.dtype)
 
 
 def _biased(node: OnnxNode, y: Value) -> Value:

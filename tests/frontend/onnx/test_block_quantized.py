@@ -31,7 +31,7 @@ def assert_interpreted_agrees(proto, feeds, tolerance=1e-4):
     np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max(), strict=True)
 
 
-def nbits(bits=4, depth=70, columns=19, block=32, zeros=None, groups=None, dtype="float32", rows="n"):
+def nbits(bits=4, depth=70, columns=19, block=32, zeros=None, groups=None, dtype="float32", rows="n", level=0):
     blocks, kind = -(-depth // block), {"float32": "float", "float16": "float16"}[dtype]
     weights = {"w": some_bytes(columns, blocks, block * bits // 8), "s": random((columns * blocks,), dtype) / 16}
     weights |= {"packed": {"z": some_bytes(columns, -(-blocks * bits // 8))}, None: {}}.get(
@@ -39,7 +39,8 @@ def nbits(bits=4, depth=70, columns=19, block=32, zeros=None, groups=None, dtype
     )
     weights |= {"b": random((columns,), dtype)} | ({} if groups is None else {"g": groups.astype(np.int32)})
     operands = ", ".join(name if name in weights else '""' for name in "wszgb")
-    node = f"com.microsoft.MatMulNBits<K={depth}, N={columns}, bits={bits}, block_size={block}>(x, {operands})"
+    attributes = f"K={depth}, N={columns}, bits={bits}, block_size={block}, accuracy_level={level}"
+    node = f"com.microsoft.MatMulNBits<{attributes}>(x, {operands})"
     return microsoft(f"({kind}[{rows},{depth}] x) => ({kind}[{rows},{columns}] y) {{ y = {node} }}", **weights)
 
 
@@ -59,6 +60,18 @@ SHUFFLED = np.random.default_rng(0).permutation(64)
 )
 def test_matmul_nbits(options):
     assert_interpreted_agrees(nbits(**options), {"x": random((3, options.get("depth", 70)))})
+
+
+@pytest.mark.parametrize("options", [{}, {"zeros": "packed", "block": 16}, {"block": 128}], ids=str)
+def test_accuracy_level_4_rounds_the_input_as_onnx_runtime_does(options):
+    """The rounding moves a result by far more than the tolerance."""
+    assert_interpreted_agrees(nbits(level=4, **options), {"x": random((3, 70))}, 1e-5)
+
+
+@pytest.mark.parametrize("level", [0, 1, 2, 3])
+def test_other_accuracy_levels_keep_fp32(level):
+    assert "block = 32" not in str(tenon.import_model(nbits(level=level)))
+    assert "block = 32" in str(tenon.import_model(nbits(level=4)))
 
 
 def test_groups_keep_their_packed_zero_points():
@@ -166,14 +179,15 @@ def test_compiled_products_and_tables():
     assert lookup.stats["weight_bytes"] + lookup.stats["arena_bytes"] < 4000 * 48
 
 
-@pytest.mark.parametrize("scales, copies", [("s", 1), ("t", 2)])
-def test_a_table_shares_the_weights_of_a_product_if_they_are_equal(scales, copies):
-    body = f"""shape = Constant<value_ints=[2000, 32]>() rows = Reshape(w, shape)
+@pytest.mark.parametrize("table, scales, level, copies", ["ws01", "wt02", "ws41", "vs42"])
+def test_a_table_shares_the_weights_of_a_product_if_they_are_equal(table, scales, level, copies):
+    body = f"""shape = Constant<value_ints=[2000, 32]>() rows = Reshape({table}, shape)
         x = com.microsoft.GatherBlockQuantized<bits=4, block_size=32>(rows, i, {scales})
-        y = com.microsoft.MatMulNBits<K=64, N=2000, bits=4, block_size=32>(x, w, s)"""
+        y = com.microsoft.MatMulNBits<K=64, N=2000, bits=4, block_size=32, accuracy_level={level}>(x, w, s)"""
     weights = {"w": some_bytes(2000, 2, 16), "s": random((2000, 2)) / 8, "t": random((2000, 2), seed=5) / 8}
+    weights["v"] = np.concatenate([weights["w"][:-1], ~weights["w"][-1:]])
     module = assert_agrees(microsoft(f"(int64[2,n] i) => (y) {{ {body} }}", **weights), INDICES)
-    assert round(module.stats["weight_bytes"] / (2000 * 40)) == copies
+    assert round(module.stats["weight_bytes"] / (2000 * 40)) == int(copies)
 
 
 @pytest.mark.system
@@ -183,6 +197,14 @@ def test_they_stay_packed_on_cuda(precision, tolerance):
     module, (want,) = tenon.compile(proto, "cuda-sm80", precision=precision), peer(proto).run(None, feeds)
     assert len(module.launches) == 1 and module.stats["weight_bytes"] < 256 * 72
     np.testing.assert_allclose(emulate(module, feeds)["y"], want, atol=tolerance * np.abs(want).max())
+
+
+@pytest.mark.system
+def test_cuda_rounds_the_input_too():
+    proto, feeds = nbits(depth=80, columns=72, level=4), {"x": random((9, 80))}
+    module, (want,) = tenon.compile(proto, "cuda-sm80"), peer(proto).run(None, feeds)
+    assert module.stats["weight_bytes"] < 80 * 72
+    np.testing.assert_allclose(emulate(module, feeds)["y"], want, atol=1e-5 * np.abs(want).max())
 
 
 def test_packed_types_in_external_data(tmp_path):

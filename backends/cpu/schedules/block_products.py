@@ -1,0 +1,61 @@
+"""The schedule for a product in integers, of rows that are rounded in blocks and weights that are `BlockPanels`.
+
+for each band of rows:                      shared among threads, panel by panel
+    round the band's rows, once
+    for each panel, and each tile of rows:
+        for each block: unpack its codes in registers, sum in integers, then scale and add in fp32
+        apply the fused ops to the tile and store it
+"""
+
+from __future__ import annotations
+
+import functools
+
+from tenon.backends.cpu.emit.frame import Frame
+from tenon.backends.cpu.matmul.block_tiles import BlockTile
+from tenon.backends.cpu.matmul.microkernel import Place, Rows
+from tenon.backends.cpu.matmul.product import Product
+from tenon.backends.cpu.matmul.tiling import Tiling, cached_count, typical
+from tenon.ir import dims
+from tenon.ir.block_weights import BlockPanels
+from tenon.ir.dims import Dim
+
+_FLOPS_PER_WEIGHT = 4
+"""What reading one costs, in the time of flops."""
+
+
+def schedule(frame: Frame) -> Dim:
+    """Writes the kernel, and returns its cost in flops."""
+    (contraction,) = frame.algorithm.contractions
+    product, code, width = Product(frame, contraction), frame.code, BlockPanels.WIDTH
+    tile = BlockTile(product)
+    line = Rows(frame, product.size(product.row_axes), tile.tallest)
+    panels, tile_bytes = dims.ceildiv(product.columns, width), tile.tallest * typical(product.depth)
+    fitting = cached_count(frame.knobs, "rounded", frame.target.l2_bytes // 2, tile_bytes, 1, line.count)
+    bands = code.let(dims.ceildiv(line.count, fitting))
+    per_band = code.let(dims.ceildiv(line.count, bands))
+    most_tiles = dims.minimum(dims.ceildiv(product.size(product.row_axes), tile.tallest), fitting)
+    rows, sums = tile.rounded_rows(product, most_tiles), code.allocate("float32", tile.tallest * width)
+    strip = Tiling(tile.tallest, width // frame.lanes, frame.lanes, 1)
+
+    def index_of(row: Dim) -> list[Dim]:
+        return product.place(product.origin, product.row_axes, row)
+
+    start, end = frame.share(bands * panels)
+    with code.loop(code.let(dims.ceildiv(end, panels)), code.let(start // panels), limit=bands) as band:
+        low = code.let(band * per_band)
+        high = code.let(dims.minimum(low + per_band, line.count))
+        with frame.flushing(), code.loop(high, low, limit=line.count) as number:
+            first_row, height = line.tile(number)
+            with code.loop(height, limit=tile.tallest) as row:
+                rows.fill(number - low, row, index_of(first_row + row))
+
+        first, last = (code.let(dims.clamp(n - band * panels, 0, panels)) for n in (start, end))
+        with code.loop(last, first, limit=panels) as panel, code.loop(high, low, limit=line.count) as number:
+            first_row, height = line.tile(number)
+            place = frame.opaque(number - low)
+            with frame.flushing():
+                line.for_height(height, functools.partial(tile.sum, rows, place, panel, sums))
+            with code.loop(height, limit=tile.tallest) as row:
+                product.finish_row(strip, index_of(first_row + row), panel, Place(sums, row * width))
+    return (dims.product(product.shape) + _FLOPS_PER_WEIGHT * product.columns) * product.depth

@@ -1,0 +1,130 @@
+"""Products of rows that are rounded in blocks and weights of 2, 4 or 8 bits, which sum in integers."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tenon
+from support.edge import emulator, run_executable, run_in_node
+from support.graphs import assert_same, check, families, on_x86, random, runnable, trace
+from tenon.backends import targets
+from tenon.frontend.lowering.block_weights import from_codes
+from tenon.ir import nn
+from tenon.ir.interpreter import interpret
+
+
+def product(x, columns, bits=4, block=32, zeros=None, scales="float32"):
+    """The first two columns have the extreme codes, which make the largest sums."""
+    depth, rng = x.shape[-1], np.random.default_rng(columns)
+    codes, blocks = rng.integers(0, 2**bits, (depth, columns), np.uint8), (-(-depth // block), columns)
+    codes[:, :2] = (2**bits - 1, 0)[:columns]
+    centre = 2 ** (bits - 1) if zeros is None else rng.uniform(0, 2**bits, blocks).astype(zeros)
+    return nn.matmul(x, from_codes(codes, bits, (block, 1), (random(blocks) / 2**bits).astype(scales), centre), block)
+
+
+def rows(*shape):
+    """The first two round to the extreme integers."""
+    x = random(shape)
+    x.reshape(-1, shape[-1])[:2] = np.array([[1], [-1]])[: x.size // shape[-1]]
+    return x
+
+
+FORMS = {
+    "4 bits": {"columns": 37, "zeros": "uint8"},
+    "short blocks": {"columns": 1, "block": 16, "zeros": "float32"},
+    "long blocks": {"columns": 16, "block": 256, "scales": "float16"},
+    "2 bits": {"columns": 20, "bits": 2, "block": 128},
+    "8 bits": {"columns": 20, "bits": 8, "block": 64, "zeros": "uint8"},
+}
+
+
+def every_form(x, one):
+    return [*(product(x, **form) for form in FORMS.values()), product(one, 48)]
+
+
+EVERY_FORMS_INPUTS = {"x0": rows(9, 300), "x1": random((1, 64))}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_weights(form):
+    assert families(check(lambda x: product(x, **FORMS[form]), rows(3, 300))) == ["matmul"]
+
+
+def test_any_rows_with_an_epilogue():
+    def layer(x):
+        return nn.maximum(product(x, 40) + nn.constant(random((40,))), 0) * nn.slice_axis(x, -1, 0, 40)
+
+    # So small a cache cuts the rows into bands.
+    target, sizes = replace(runnable("x86-64-v3"), l2_bytes=2048), [(1, 1), (0, 3), (1, 2), (2, 7), (3, 19)]
+    module = check(layer, ("b", "n", 64), target=target, sizes=[{"b": b, "n": n} for b, n in sizes])
+    assert families(module) == ["matmul"]
+
+
+def test_threads_share_bands_and_panels():
+    check(lambda x: product(x, 500), (100, 512), target=replace(runnable("x86-64-v3"), l2_bytes=32768))
+
+
+@pytest.mark.parametrize("optimizers", [None, {"layout_optimizer": False}], ids=["integers", "fp32"])
+def test_values_that_are_not_ordinary(optimizers):
+    x = random((8, 70))
+    x[0, 3], x[1, 69], x[2, 40], x[3], x[4, :32] = np.nan, np.inf, -np.inf, 0, 0
+    x[5:] *= np.array([[1e-30], [1e-42], [1e36]], np.float32)
+    graph = trace(lambda x: nn.maximum(product(x, 20), 0), x)
+    got, want = tenon.compile(graph, optimizers=optimizers).run({"x0": x})["y0"], interpret(graph, {"x0": x})["y0"]
+    assert np.isnan(got[:3]).all() and np.isnan(want[:3]).all() and not got[[3, 6]].any()
+    for row in (4, 5, 7):
+        assert 0 < want[row].max() < np.inf
+        np.testing.assert_allclose(got[row], want[row], atol=1e-5 * want[row].max())
+
+
+@pytest.mark.system
+@on_x86
+@pytest.mark.parametrize("target", ["x86-64-v2", "x86-64", runnable("x86-64-v4")], ids=["v2", "levels", "v4"])
+def test_x86_levels(target):
+    check(every_form, *EVERY_FORMS_INPUTS.values(), target=targets.resolve(target))
+
+
+def listing(target, folder):
+    tenon.compile(trace(lambda x: product(x, 32), (8, 64)), target, dump=folder)
+    return next(folder.glob("matmul*.s")).read_text()
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("target", "instructions"),
+    [
+        ("x86-64-v3", ["vpmaddubsw"]),
+        ("x86-64-v3+vnni", [r"vpdpbusd.*ymm"]),
+        ("x86-64-v4+vnni", [r"vpdpbusd.*zmm"]),
+        ("aarch64", [r"smlal2?\s.*8h", "sdot", "smmla"]),
+        ("armv7", [r"vmlal\.s8"]),
+        ("cortex-m4", ["smlad"]),
+    ],
+)
+def test_each_cpu_gets_its_instruction(tmp_path, target, instructions):
+    text = listing(target, tmp_path)
+    assert all(len(re.findall(instruction, text)) >= 8 for instruction in instructions)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("target", "cpus"),
+    [
+        ("aarch64", ["cortex-a53", "neoverse-n1", "max"]),
+        ("armv7", ["cortex-a15"]),
+        pytest.param("riscv64", ["rv64"], marks=pytest.mark.full),
+        ("wasm32", []),
+    ],
+)
+def test_other_cpus_agree_with_the_interpreter(tmp_path, target, cpus):
+    """The three aarch64 CPUs choose the three levels of one library, which has one copy of the weights."""
+    feeds = EVERY_FORMS_INPUTS
+    graph = trace(every_form, *feeds.values())
+    want, folder = interpret(graph, feeds), tmp_path / "out"
+    tenon.export(tenon.compile(graph, target), folder)
+    for cpu in cpus:
+        assert_same(run_executable(folder, feeds, list(want), emulator=[*emulator(target), "-cpu", cpu]), want)
+    if not cpus:
+        assert_same(run_in_node(folder, feeds, list(want)), want)
