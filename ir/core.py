@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
@@ -180,11 +181,12 @@ class Block:
 
     def substitute(self, symbols: Mapping[Expr, Dim]) -> None:
         """Replaces symbols in every attribute and type, in place."""
+        changed = functools.cache(lambda old: substitute(old, symbols))  # Many values have one type.
         for block in self.blocks() if symbols else ():
             for node in block.nodes:
                 node.op = substitute(node.op, symbols)
             for value in (*block.args, *(v for node in block.nodes for v in node.outputs)):
-                value.type = substitute(value.type, symbols)
+                value.type = changed(value.type)
 
 
 @dataclass(eq=False)
@@ -241,7 +243,12 @@ def copy_node(node: Node, values: dict[Value, Value]) -> Node:
 
 
 def attributes(thing: Op | Type) -> dict[str, Any]:
-    return {f.name: getattr(thing, f.name) for f in dataclasses.fields(thing)}
+    return {name: getattr(thing, name) for name in _field_names(thing.__class__)}
+
+
+@functools.cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(f.name for f in dataclasses.fields(kind))
 
 
 def dims_in(thing: object) -> Iterator[Expr]:
