@@ -59,7 +59,9 @@ class DequantizeBlocks(KernelWeights):
 
     def codes(self, packed: Array) -> Array:
         """The inverse of `pack`."""
-        return np.stack(_fields(packed, self.bits), 1).reshape(len(packed) * self.per_byte, self.shape[1])[: self.shape[0]]
+        return np.stack(_fields(packed, self.bits), 1).reshape(len(packed) * self.per_byte, self.shape[1])[
+            : self.shape[0]
+        ]
 
     def by_block(self, stored: Array) -> Array:
         """The scales or the zeros as a matrix, with one for each block."""
@@ -111,7 +113,9 @@ class BlockPanels(DequantizeBlocks):
         (panels, words, width, _), _ = self.stored_shapes
         padded = np.pad(codes, [(0, words * self.per_word - len(codes)), (0, -codes.shape[1] % width)])
         fields = padded.reshape(words, self.per_byte, self.WORD, panels, width)
-        packed = functools.reduce(np.bitwise_or, (fields[:, n] << np.uint8(n * self.bits) for n in range(self.per_byte)))
+        packed = functools.reduce(
+            np.bitwise_or, (fields[:, n] << np.uint8(n * self.bits) for n in range(self.per_byte))
+        )
         return np.ascontiguousarray(packed.transpose(2, 0, 3, 1))
 
     def codes(self, packed: Array) -> Array:

@@ -243,7 +243,8 @@ def copy_node(node: Node, values: dict[Value, Value]) -> Node:
 
 
 def attributes(thing: Op | Type) -> dict[str, Any]:
-    return {name: getattr(thing, name) for name in _field_names(thing.__class__)}
+    kind: type = type(thing)
+    return {name: getattr(thing, name) for name in _field_names(kind)}
 
 
 @functools.cache

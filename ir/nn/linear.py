@@ -29,7 +29,7 @@ class MatMul(Op):
     operands: DType | None = None
     """A 16-bit format that a target may round both operands to first."""
     block: int | None = None
-    """If there is one, the left operand is first rounded to 8 bits, with a scale for each run of this many along `k`."""
+    """If there is one, the left operand is first rounded to 8 bits, with a scale for each so many along `k`."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         self.expect(self.block is None or (self.block > 0 and a.dtype == F32), "only fp32 is rounded in blocks", a)
@@ -137,16 +137,16 @@ class Pool(Windowed):
         return self.from_channels_last(total).astype(x.dtype)
 
 
-def matmul(a: Value, b: Value, block: int | None = None) -> Value:
+def matmul(a: Value, b: Value, *, block: int | None = None) -> Value:
     """NumPy's `matmul`. `block` is that of `MatMul`."""
     message = f"cannot multiply matrices of shapes {format_shape(a.shape)} and {format_shape(b.shape)}"
     if a.rank == 0 or b.rank == 0:
         raise ModelError(message)
     if b.rank == 1:
-        column = matmul(a, reshape(b, (*b.shape, 1)), block)
+        column = matmul(a, reshape(b, (*b.shape, 1)), block=block)
         return reshape(column, column.shape[:-1])
     if a.rank == 1:
-        row = matmul(reshape(a, (1, *a.shape)), b, block)
+        row = matmul(reshape(a, (1, *a.shape)), b, block=block)
         return reshape(row, (*row.shape[:-2], row.shape[-1]))
     depth = require_equal(a.shape[-1], b.shape[-2], message)
     a, b = retype(a, replaced(a.shape, a.rank - 1, depth)), retype(b, replaced(b.shape, b.rank - 2, depth))

@@ -13,7 +13,7 @@ from tenon.ir.types import Array
 
 STEPS = 127
 LEAST_RANGE = 2.0**-118
-"""A block's largest magnitude counts as at least this. Then the scale and its inverse are finite, and denormals give 0."""
+"""The least that a block's largest magnitude counts as. The scale's inverse is then finite, and denormals give 0."""
 
 
 def evaluate(x: Array, block: int) -> Array:

@@ -49,7 +49,11 @@ _MICROSOFT_LIMITS = [
     ("`QMoE` with `normalize_routing_weights=0`", "As documented. ONNX Runtime's CPU kernel always normalises"),
     ("`LinearAttention` and `CausalConvWithState` with `state_window`, or with `ndim` over 1", "Refused"),
     ("`SparseAttention`, the search loops such as `BeamSearch`, and the ops that are only for GPUs", "Not imported"),
-    ("`MatMulNBits` with `accuracy_level=4`", "Its input is [rounded to 8 bits](precision.md#weights-that-come-in-4-bits)," " unless it has `g_idx` or blocks over 512. Other levels use fp32"),
+    (
+        "`MatMulNBits` with `accuracy_level=4`",
+        "Its input is [rounded to 8 bits](precision.md#weights-that-come-in-4-bits),"
+        " unless it has `g_idx` or blocks over 512. Other levels use fp32",
+    ),
     ("Products of bytes", "Summed exactly. Without VNNI, ONNX Runtime's sums of uint8 by int8 can saturate"),
 ]
 

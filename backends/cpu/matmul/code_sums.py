@@ -18,7 +18,7 @@ _ONES = 0x0001_0001
 
 
 def runs_in_16_bits(dot: Dot, bits: int) -> int:
-    """How many runs can be summed before they are widened, as a power of two. 0 if the instruction has no such stage."""
+    """How many runs can be summed before they are widened, as a power of two. 0 if there is no 16-bit stage."""
     if dot.widened_by is None and dot.multiplied_by is None:
         return 0
     products = 1 if dot.multiplied_by else 2

@@ -26,7 +26,8 @@ class RoundedRows:
 
         If the instruction takes several rows at once, those take turns, with as many integers as it takes of each.
         """
-        assert isinstance(op := product.node.op, nn.MatMul) and op.block is not None
+        op = product.node.op
+        assert isinstance(op, nn.MatMul) and op.block is not None
         self._product, self._code, self._vectors = product, product.code, product.vectors
         self._size, self._blocks, self._order = op.block, dims.ceildiv(product.depth, op.block), order
         self._width = min(op.block, 4 * product.frame.lanes)
@@ -45,7 +46,9 @@ class RoundedRows:
         return start + position + (turns * (self._together - 1) + own) * self._turn
 
     def reader(self, tile: Dim, block: Dim) -> Reader:
-        return lambda row, at, count: self._vectors.load_whole(self._integers, self._address(tile, row, block, at), count)
+        return lambda row, at, count: self._vectors.load_whole(
+            self._integers, self._address(tile, row, block, at), count
+        )
 
     def scale_and_sum(self, tile: Dim, row: Dim, block: Dim) -> list[Register]:
         """What one step is worth, and the sum of the block's integers. Both are fp32."""

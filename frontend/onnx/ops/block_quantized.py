@@ -168,7 +168,7 @@ def _fitted(x: Value, depth: Dim) -> Value:
 
 
 def _product(x: Value, weights: Value, block: int | None = None) -> Value:
-    return nn.cast(nn.matmul(nn.cast(_fitted(x, weights.shape[0]), F32), weights, block), x.dtype)
+    return nn.cast(nn.matmul(nn.cast(_fitted(x, weights.shape[0]), F32), weights, block=block), x.dtype)
 
 
 def _biased(node: OnnxNode, y: Value) -> Value:

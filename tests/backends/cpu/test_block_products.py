@@ -21,7 +21,7 @@ def product(x, columns, bits=4, block=32, zeros=None, scales="float32"):
     codes, blocks = rng.integers(0, 2**bits, (depth, columns), np.uint8), (-(-depth // block), columns)
     codes[:, :2] = (2**bits - 1, 0)[:columns]
     centre = 2 ** (bits - 1) if zeros is None else rng.uniform(0, 2**bits, blocks).astype(zeros)
-    return nn.matmul(x, from_codes(codes, bits, (block, 1), (random(blocks) / 2**bits).astype(scales), centre), block)
+    return nn.matmul(x, from_codes(codes, bits, (block, 1), (random(blocks) / 2**bits).astype(scales), centre), block=block)
 
 
 def rows(*shape):
