@@ -37,9 +37,10 @@ class BlockTile:
         self._dot = self._dot_for(most)
         # Whole bytes of codes are too large for an instruction that takes only signed ones.
         self._offset = 128 if self._op.bits == 8 and self._dot.left == self._dot.right == I8 else 0
-        default = min(self._fitting_rows(self._dot, min(2, _WIDTH // frame.lanes)), most)
+        vectors = min(2, _WIDTH // frame.lanes, len(self._dot.heights) or _WIDTH)
+        default = min(self._fitting_rows(self._dot, vectors), most)
         self.tallest = frame.knobs.pick("block_rows", default, range(min(2, most), most + 1))
-        self._lead = _LEAD_BYTES * lead(frame.knobs, "codes", int(frame.target.platform.system.has_processes), (1, 4))
+        self._lead = _LEAD_BYTES * lead(frame.knobs, "codes", int(frame.target.has_cache), (1, 4))
 
     def rounded_rows(self, product: Product, tiles: Dim) -> RoundedRows:
         """Scratch memory for so many tiles of the left operand, as this tile reads them."""
@@ -112,8 +113,9 @@ class BlockTile:
 
     def _unknown(self, count: int) -> Dim:
         """LLVM would unroll a loop that it knows to be short, reorder its sums, and run out of registers."""
-        code = self._code
-        hidden = tirx.BitwiseXor(code.dim(count), tirx.RShift(code.dim(self._frame.parts), code.dim(32)))
+        code, parts = self._code, self._frame.parts
+        zero = tirx.RShift(code.dim(parts), code.dim(dims.bounds(parts)[1].bit_length()))
+        hidden = tirx.BitwiseXor(code.dim(count), zero)
         return count if count == 1 else code.as_dim(Register(tirx.Max(hidden, code.dim(1)), "int64"), 0, count)
 
     def _unpack(self, run: Dim, column: Dim) -> Register:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cortex_m4.measure import run_on_board
 
 import tenon
-from support.edge import emulator, run_executable, run_in_node
+from support.edge import emulator, need, run_executable, run_in_node
 from support.graphs import assert_same, check, families, on_x86, random, runnable, trace
 from tenon.backends import targets
 from tenon.frontend.lowering.block_weights import from_codes
@@ -114,7 +115,7 @@ def test_each_cpu_gets_its_instruction(tmp_path, target, instructions):
     [
         ("aarch64", ["cortex-a53", "neoverse-n1", "max"]),
         ("armv7", ["cortex-a15"]),
-        pytest.param("riscv64", ["rv64"], marks=pytest.mark.full),
+        *(pytest.param(name, [None], marks=pytest.mark.full) for name in ("riscv64", "riscv64+v")),
         ("wasm32", []),
     ],
 )
@@ -125,6 +126,14 @@ def test_other_cpus_agree_with_the_interpreter(tmp_path, target, cpus):
     want, folder = interpret(graph, feeds), tmp_path / "out"
     tenon.export(tenon.compile(graph, target), folder)
     for cpu in cpus:
-        assert_same(run_executable(folder, feeds, list(want), emulator=[*emulator(target), "-cpu", cpu]), want)
+        assert_same(run_executable(folder, feeds, list(want), emulator=emulator(target, cpu)), want)
     if not cpus:
         assert_same(run_in_node(folder, feeds, list(want)), want)
+
+
+@pytest.mark.system
+def test_cortex_m4_agrees_with_the_interpreter(tmp_path):
+    need("qemu-system-arm")
+    x = EVERY_FORMS_INPUTS["x0"]
+    graph = trace(lambda x: nn.concat([product(x, **form) for form in FORMS.values()], 1), x)
+    assert_same({"y0": run_on_board(tenon.compile(graph, "cortex-m4"), x, tmp_path).output}, interpret(graph, {"x0": x}))
