@@ -22,7 +22,9 @@ def product(x, columns, bits=4, block=32, zeros=None, scales="float32"):
     codes, blocks = rng.integers(0, 2**bits, (depth, columns), np.uint8), (-(-depth // block), columns)
     codes[:, :2] = (2**bits - 1, 0)[:columns]
     centre = 2 ** (bits - 1) if zeros is None else rng.uniform(0, 2**bits, blocks).astype(zeros)
-    return nn.matmul(x, from_codes(codes, bits, (block, 1), (random(blocks) / 2**bits).astype(scales), centre), block=block)
+    return nn.matmul(
+        x, from_codes(codes, bits, (block, 1), (random(blocks) / 2**bits).astype(scales), centre), block=block
+    )
 
 
 def rows(*shape):
@@ -136,4 +138,6 @@ def test_cortex_m4_agrees_with_the_interpreter(tmp_path):
     need("qemu-system-arm")
     x = EVERY_FORMS_INPUTS["x0"]
     graph = trace(lambda x: nn.concat([product(x, **form) for form in FORMS.values()], 1), x)
-    assert_same({"y0": run_on_board(tenon.compile(graph, "cortex-m4"), x, tmp_path).output}, interpret(graph, {"x0": x}))
+    assert_same(
+        {"y0": run_on_board(tenon.compile(graph, "cortex-m4"), x, tmp_path).output}, interpret(graph, {"x0": x})
+    )
