@@ -11,6 +11,7 @@ from tenon.backends.cpu.layouts import Layouts as CpuLayouts
 from tenon.backends.cuda.layouts import Layouts as CudaLayouts
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.targets import Target
+from tenon.ir.block_weights import BlockPanels
 from tenon.ir.kernel import KernelBody
 from tenon.ir.packed_weights import Interleaved
 from tenon.ir.winograd_weights import WinogradIntegers
@@ -28,7 +29,8 @@ def with_features_used(target: Target, bodies: Iterable[KernelBody]) -> Target:
 
 def _uses_dot(body: KernelBody, target: Target) -> bool:
     ops, run = (node.op for node in body.block.nodes), target.dots[0].run
-    return any(isinstance(op, WinogradIntegers) or (isinstance(op, Interleaved) and op.run == run) for op in ops)
+    takes_any = WinogradIntegers | BlockPanels
+    return any(isinstance(op, takes_any) or (isinstance(op, Interleaved) and op.run == run) for op in ops)
 
 
 def compile_kernels(

@@ -9,6 +9,7 @@ from tenon.ir.core import Graph
 from tenon.passes.fusion.outlining import form_kernels
 from tenon.passes.fusion.rematerialize_casts import rematerialize_casts
 from tenon.passes.fusion.rematerialize_masks import rematerialize_masks
+from tenon.passes.layout.block_products import prepare_block_products
 from tenon.passes.layout.convolution_inputs import pad_channels, prepare_convolution_inputs
 from tenon.passes.layout.integer_kernels import prepare_integer_kernels
 from tenon.passes.layout.layout_optimizer import choose_layouts
@@ -102,6 +103,7 @@ TO_KERNELS = [
     Pass("requantization", shorten_requantization, "remapping"),
     Pass("winograd", choose_winograd, "winograd"),
     Pass("convolution_inputs", prepare_convolution_inputs),
+    Pass("block_products", prepare_block_products),
     Pass("weight_packing", pack_weights, "layout_optimizer"),
     Pass("fusion", form_kernels),
 ]

@@ -30,6 +30,7 @@ class Layouts:
     target: Target
     knobs: Knobs = field(default_factory=Knobs)
     tests_borders = False
+    rounds_blocks = True
     pixel_bytes = 0
 
     def choosing(self, choice: Choice | None) -> Layouts:
