@@ -53,7 +53,7 @@ def choose_strassen(graph: Graph, options: Options) -> Changes:
 def _is_matrix_product(node: Node) -> bool:
     if isinstance(op := node.op, nn.Conv):
         return op.groups == 1 and op.channels_last and set(node.inputs[1].shape[2:]) == {1}
-    return isinstance(op, nn.MatMul)
+    return op == nn.MatMul()
 
 
 def _scales(columns: Array) -> Array | None:

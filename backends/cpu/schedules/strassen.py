@@ -8,7 +8,7 @@ for each band of rows, and each pair of panels:    shared among threads
         sum the tile in registers, and meanwhile form a share of the next right factor
         after the last product: combine the seven, apply the fused ops, and store
 
-Two rows share their rounding errors. So if one has a NaN or an infinity, or is far the larger, both are summed directly.
+Two rows share their rounding errors. So both are summed directly if one is not finite, or is far the larger.
 """
 
 from __future__ import annotations
@@ -153,7 +153,7 @@ class _Strassen:
         return [self.code.let((4 * strip + self.code.as_dim(place, 0, 3)) * self.quarter) for place in found]
 
     def multiply(self, step: Dim, tiles: Rows, tile: Dim) -> None:
-        """One tile of one product. The first tiles also form the next right factor, a step of the depth in each turn."""
+        """One tile of one product. The first tiles also form the next right factor, a little in each turn."""
         code, vectors, packed, lanes = self.code, self.vectors, self.product.packed, self.tiling.lanes
         assert packed is not None
         strip, number = (code.let(n) for n in indices.unflatten(step, [0, _PRODUCTS]))
