@@ -10,7 +10,7 @@ from tenon.ir import dims, nn
 from tenon.ir.choices import Variant
 from tenon.ir.core import Block, Node, Op
 from tenon.ir.dims import Dim, Expr
-from tenon.ir.types import TensorType
+from tenon.ir.types import Array, TensorType
 
 _KEY_DIGITS = 16
 
@@ -43,6 +43,24 @@ class Fused(Op):
             [v.type for v in body.args] == [v.type for v in node.inputs], "the arguments differ from the operands"
         )
         self.expect([v.type for v in body.results] == [self.type], "the region must yield the result")
+
+
+@dataclass(frozen=True)
+class Link(Op):
+    """Ends one link of a kernel in the family "chain": what would else be a kernel of its own, with this result.
+
+    The next link reads it through a convolution or pooling, so only a few of its lines need exist at a time.
+    """
+
+    name = "kernel.link"
+    family: str
+    variants: tuple[Variant, ...] = ()
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x
 
 
 @dataclass(frozen=True, eq=False)

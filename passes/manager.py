@@ -40,6 +40,10 @@ class Layouts(Protocol):
     def rounds_blocks(self) -> bool:
         """Whether a product with `BlockPanels` rounds its left operand by itself, and sums in integers."""
 
+    @property
+    def cache_bytes(self) -> int:
+        """What a chain of layers may keep at hand between its lines. 0 if there are no chains."""
+
     def choosing(self, choice: Choice | None) -> Layouts:
         """The same, for a node that tuning may have made a choice for."""
 

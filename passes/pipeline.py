@@ -41,6 +41,7 @@ OPTIMIZERS: dict[str, str] = {
     "shape_optimization": "Turns shape arithmetic into dims, and reshapes into views",
     "remapping": "Folds BatchNorm, rebuilds norms, activations and attention, and merges sibling matmuls",
     "fusion": "Computes bias, activation, residual, elementwise chains and row reductions in one kernel",
+    "bands": "Runs a depthwise convolution or a pooling with its neighbours, a few lines at a time",
     "layout_optimizer": "Keeps channels last through the network, and packs weights for their schedules",
     "winograd": "Convolves with fewer multiplications where that is faster, for more memory once loaded",
     "strassen": "Multiplies by large constant matrices with seven products of halves in the place of eight",

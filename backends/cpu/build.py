@@ -21,6 +21,7 @@ from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.schedules import (
     attention,
     block_products,
+    chains,
     contractions,
     float_winograd,
     integer_winograd,
@@ -69,12 +70,18 @@ def compile_kernels(
 
 def schedule(body: KernelBody, target: Target) -> Scheduled:
     frame = Frame(expressions.lower(body), target, body.part)
-    with frame.flushing() if denormals.may_flush(body) else nullcontext():
-        work = 0 if frame.result_type.size == 0 else _write_for_broadcasts(body, frame)
+    work = 0 if frame.result_type.size == 0 else _write_kernel(body, frame)
     symbol = f"tenon_{body.family}_{body.key[:16]}"
     knobs = tuple(frame.knobs.asked.values())
     kernel = CompiledKernel(symbol, b"", frame.scratch_bytes, work, tuple(frame.algorithm.faults), knobs)
     return Scheduled(frame.code.function(), kernel)
+
+
+def _write_kernel(body: KernelBody, frame: Frame) -> dims.Dim:
+    with frame.flushing() if denormals.may_flush(body) else nullcontext():
+        if body.family == "chain":
+            return chains.write(body, frame, _write_kernel)
+        return _write_for_broadcasts(body, frame)
 
 
 def _write_for_broadcasts(body: KernelBody, frame: Frame) -> dims.Dim:

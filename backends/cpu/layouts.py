@@ -34,6 +34,10 @@ class Layouts:
     rounds_blocks = True
     pixel_bytes = 0
 
+    @property
+    def cache_bytes(self) -> int:
+        return self.target.l2_bytes
+
     def choosing(self, choice: Choice | None) -> Layouts:
         return Layouts(self.target, choice.layout if choice else Knobs())
 

@@ -19,6 +19,7 @@ class Layouts:
     tests_borders = True
     rounds_blocks = False
     pixel_bytes = PACK_BYTES
+    cache_bytes = 0
 
     def choosing(self, choice: Choice | None) -> Layouts:
         return self

@@ -17,7 +17,7 @@ from tenon.ir.block_weights import BlockPanels, DequantizeBlocks
 from tenon.ir.builder import Builder
 from tenon.ir.core import Block, Node, Op, Value, copy_node
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.kernel import KernelBody
+from tenon.ir.kernel import KernelBody, Link
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
@@ -148,7 +148,8 @@ def _reshape(a: Algorithm, op: nn.Reshape, y: Value, x: Value) -> TeTensor:
 
 
 @rule(nn.Retype)
-def _retype(a: Algorithm, op: nn.Retype, y: Value, x: Value) -> TeTensor:
+@rule(Link)
+def _retype(a: Algorithm, op: nn.Retype | Link, y: Value, x: Value) -> TeTensor:
     return a.compute(y.shape, lambda i: a.load(x, i))
 
 

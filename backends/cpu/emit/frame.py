@@ -26,6 +26,8 @@ class Frame(KernelFrame[Register]):
     """Declares the signature that `backends.kernel.CompiledKernel` documents."""
 
     emitter: Emitter
+    by_lines = False
+    """Whether a share must be exactly one line of an image, so that pieces of work must be counted line by line."""
 
     def __init__(self, algorithm: Algorithm, target: Target, part: tuple[int, ...] = ()) -> None:
         self.part = part

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tvm import tirx
 
-from tenon.backends.cpu.emit.code import Register
+from tenon.backends.cpu.emit.code import Memory, Register
 from tenon.backends.cpu.emit.frame import Frame
 from tenon.ir import dims
 from tenon.ir.dims import Dim
@@ -24,8 +24,24 @@ def prepare_once(frame: Frame, number: Dim, prepare: Callable[[], None]) -> None
 
     Within one launch, equal numbers must stand for equal contents.
     """
-    code, vectors = frame.code, frame.vectors
-    held, mark = code.view(frame.emitter.fault, _HELD, "int64"), code.keep(Register(code.dim(number + 1), "int64"))
-    with code.when(code.op(tirx.NE, vectors.load_whole(held, 0, 1), mark)):
+    with frame.code.when(lacks(frame, number)):
         prepare()
-        vectors.store_whole(held, 0, mark, 1)
+        hold(frame, number)
+
+
+def lacks(frame: Frame, number: Dim) -> Register:
+    """Whether this is not the number that the thread last gave to `hold` in this launch."""
+    return frame.code.op(tirx.NE, frame.vectors.load_whole(_held(frame), 0, 1), _mark(frame, number))
+
+
+def hold(frame: Frame, number: Dim) -> None:
+    frame.vectors.store_whole(_held(frame), 0, _mark(frame, number), 1)
+
+
+def _held(frame: Frame) -> Memory:
+    return frame.code.view(frame.emitter.fault, _HELD, "int64")
+
+
+def _mark(frame: Frame, number: Dim) -> Register:
+    """The field starts as 0, which stands for none."""
+    return Register(frame.code.dim(number + 1), "int64")

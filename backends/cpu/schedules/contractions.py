@@ -44,12 +44,13 @@ def schedule(frame: Frame) -> Dim:
         return maps.schedule(frame)  # too few columns to fill a vector, so vectors run along the depth
     # Rows are numbered along lines. One line holds them all, unless that would divide by a run-time size.
     axes = product.row_axes
-    is_one_line = all(isinstance(product.shape[axis], int) for axis in axes[1:]) or product.rows_are_evenly_spaced()
-    line_axes, row_axes = ([], axes) if is_one_line else (axes[:-1], axes[-1:])
+    is_flat = all(isinstance(product.shape[axis], int) for axis in axes[1:]) or product.rows_are_evenly_spaced()
+    is_flat = is_flat and not frame.by_lines
+    line_axes, row_axes = ([], axes) if is_flat else (axes[:-1], axes[-1:])
     tiled = functools.partial(_write, product, product.tiling(product.size(row_axes)), line_axes, row_axes)
     if narrow_groups.fits(product):
         narrow_groups.write(product)
-    elif isinstance(product.packing, StrassenWeights) and is_one_line:
+    elif isinstance(product.packing, StrassenWeights) and is_flat:
         strassen.write(product, tiled)
     elif product.packing is None and product.right_lies_in_rows() and (total := columns.find_total(frame)) is not None:
         # One row would read each packed element only once.
@@ -77,6 +78,7 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     strip_size, strip_bytes = group * panel_size, typical(product.depth) * strip.width * itemsize
     block_bytes = frame.target.l2_bytes // (2 if staging else 4)  # Rows are widened again for each block.
     per_block = cached_count(knobs, "block", block_bytes, strip_bytes, 1, strip_count)
+    per_block = typical(strip_count) if frame.by_lines else per_block
     blocks = dims.ceildiv(strip_count, per_block)
     if isinstance(blocks, int):
         per_block = typical(dims.ceildiv(strip_count, blocks))

@@ -81,8 +81,8 @@ class _Strips:
         strips = dims.ceildiv(self.shape[-2], self.length)
         # Going down a band of strips keeps the lines that windows share in the cache.
         strip_bytes = typical(dims.product(self.window.size[:-1]) * self.shape[-1]) * self.length * op.strides[-1] * 4
-        per_band = cached_count(self.frame.knobs, "band", self.frame.target.l2_bytes // 4, strip_bytes, 1, strips)
-        bands = dims.ceildiv(strips, per_band)
+        cached = cached_count(self.frame.knobs, "band", self.frame.target.l2_bytes // 4, strip_bytes, 1, strips)
+        per_band, bands = (strips, 1) if self.frame.by_lines else (cached, dims.ceildiv(strips, cached))
         start, end = self.frame.share(pieces := dims.product(lines) * bands)
         with code.loop(end, start, limit=pieces) as piece:
             batch, band, *line = (code.let(n) for n in indices.unflatten(piece, (lines[0], bands, *lines[1:])))
