@@ -52,9 +52,11 @@ static tn_derived *new_copy(tenon_context *c) {
 
 /* Such a copy ends with the caller's arena, so no other context may share it. */
 static bool derive_in_arena(tenon_context *c) {
-    if (tn_model.derived_bytes > c->memory.limit) return false;
+    if (tn_model.derived_bytes > c->memory.limit - c->memory.held) return false;
+    char *memory = tn_heap_take(&c->memory.heap, (size_t)tn_model.derived_bytes);
+    if (!memory) return false;
     c->memory.limit -= tn_model.derived_bytes;
-    derive(c, tn_heap_take(&c->memory.heap, (size_t)tn_model.derived_bytes));
+    derive(c, memory);
     return true;
 }
 

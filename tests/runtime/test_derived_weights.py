@@ -18,12 +18,13 @@ from tenon.ir.text.parser import parse_graph
 from tenon.ir.text.printer import print_graph
 from tenon.passes import pipeline
 from tenon.passes.manager import run_passes
+from tenon.tools.verify.kernels import KernelChain, KernelRunner
 
 HERE = Path(__file__).parent
 
 
-def layer(side=8):
-    return trace(lambda x: nn.conv(x, weights(48, 48, 3, 3) / 20, pads=edge.SAME), (1, 48, side, side))
+def layer():
+    return trace(lambda x: nn.conv(x, weights(48, 48, 3, 3) / 20, pads=edge.SAME), (1, 48, 8, 8))
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +55,19 @@ def test_the_lowered_text_compiles_again():
     assert_same(compiler.generate_code(parse_graph(text), machine).run(feeds), interpret(layer(), feeds))
 
 
+def test_verify_can_run_the_transform_as_a_kernel_of_its_own():
+    graph, machine, feeds = layer(), targets.resolve("native"), random_feeds(layer())
+    options = compiler.pass_options(machine, None)
+    run_passes(graph, [*pipeline.PORTABLE, *pipeline.TO_KERNELS], options)
+
+    def build(kernel):
+        run_passes(kernel, pipeline.TO_EXEC, options)
+        return compiler.generate_code(kernel, machine)
+
+    [result] = KernelChain(0, KernelRunner(build)).run(graph.body, list(feeds.values()))
+    assert_same({"y0": result}, interpret(layer(), feeds))
+
+
 def test_text_that_stores_the_transformed_weights_still_compiles():
     graph, machine = parse_graph((HERE / "stored_winograd_1.mlir").read_text()), targets.resolve("native")
     expected = interpret(graph, feeds := random_feeds(graph))
@@ -79,9 +93,13 @@ def test_contexts_in_c_share_one_copy_and_free_it(tmp_path, module):
 @pytest.mark.system
 @pytest.mark.parametrize("target", ["aarch64", "armv7", "wasm32", "x86-64"])
 def test_other_targets_derive_them_too(tmp_path, target):
-    graph, folder = layer(side=14), tmp_path / "ship"
+    def network(x):
+        x = nn.conv(x, weights(48, 48, 3, 3) / 20, pads=edge.SAME)
+        return nn.conv(x, weights(64, 48, 3, 3) / 20, strides=(2, 2), pads=edge.SAME)
+
+    graph, folder = trace(network, (1, 48, 29, 29)), tmp_path / "ship"
     compiled, feeds = tenon.compile(graph, target), random_feeds(graph)
-    assert compiled.stats["derived_bytes"] > 0
+    assert families(compiled).count("winograd") == 2 and compiled.stats["derived_bytes"] > 0
     if target == "x86-64":
         outputs = compiled.run(feeds) if targets.resolve("native").arch == "x86_64" else pytest.skip("runs x86 code")
     else:

@@ -51,6 +51,7 @@ def _print_summary(module: tenon.Module) -> None:
             ("Kernels", kernels),
             ("Code", text.size(stats["code_bytes"])),
             ("Weights", text.size(stats["weight_bytes"])),
+            *([("Derived", f"{text.size(derived)} more, on loading")] if (derived := stats["derived_bytes"]) else []),
             ("Arena", report.arena(module)),
         ]
     )
