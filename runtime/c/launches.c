@@ -8,7 +8,7 @@
 /* Below this many flops, handing work to another thread costs more than it saves. */
 #define LEAST_WORK_PER_THREAD 100000
 /* A thread's share is cut into parts, so that a thread which is done can take over from one which is slow. */
-#define LEAST_WORK_PER_PART 500000
+#define LEAST_WORK_PER_PART 1000000
 #define MOST_PARTS_PER_SHARE 16
 /* A larger launch runs in rounds of one share for each thread, and can be stopped between them. */
 #define MOST_WORK_PER_SHARE 1000000000
@@ -73,7 +73,10 @@ static void run_shares(void *argument, int32_t thread) {
     launch *launch = argument;
     uintptr_t mode = tn_swap_float_mode(tn_kernel_float_mode);
     tn_notes notes = {.shares = launch->parts / launch->parts_per_share};
-    for (int32_t n = 0; n < (launch->parts_per_share > 1 ? launch->threads : 1); n++) {
+    /* Claims pass a cache line between cores, which the smallest launches cannot afford. */
+    bool is_cut = launch->parts_per_share > 1;
+    if (!is_cut) run_part(launch, thread, launch->first_part + thread, &notes);
+    for (int32_t n = 0; is_cut && n < launch->threads; n++) {
         int32_t share = (thread + n) % launch->threads, part;
         while (!notes.fault && (part = claim(launch, share, n ? FROM_END : FROM_START)) >= 0) {
             run_part(launch, thread, part, &notes);

@@ -13,7 +13,7 @@
 
 /* Long enough to bridge the small kernels between two parallel ones. */
 #define SPIN_NANOSECONDS 500000
-#define SPINS_BETWEEN_YIELDS 128
+#define SPINS_BETWEEN_CLOCKS 128
 /* Between looks at whether an awaited worker is running. */
 #define PATIENCE_NANOSECONDS 20000
 #define STACK_BYTES ((size_t)8 << 20)
@@ -60,9 +60,9 @@ static void work_on(job *job) {
 static uintptr_t await_mail(worker *self) {
     uintptr_t mail;
     int64_t deadline = tn_system_nanoseconds() + SPIN_NANOSECONDS;
-    for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || tn_system_nanoseconds() < deadline; spins++) {
+    for (unsigned spins = 1; spins % SPINS_BETWEEN_CLOCKS || tn_system_nanoseconds() < deadline; spins++) {
         if ((mail = atomic_load(&self->mailbox)) != IDLE) return mail;
-        if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
+        if (spins % SPINS_BETWEEN_CLOCKS == 0) sched_yield();
         relax();
     }
     /* The sender writes the mailbox and then reads `sleeping`; this side does the reverse, so one sees the other. */
@@ -107,11 +107,15 @@ static int64_t nanoseconds_run(UNUSED worker *worker) {
 }
 
 static bool leaves_soon(worker *worker, uintptr_t mail) {
-    for (int64_t deadline = tn_system_nanoseconds() + PATIENCE_NANOSECONDS; tn_system_nanoseconds() < deadline;) {
-        if (atomic_load(&worker->mailbox) != mail + TAKEN) return true;
+    int64_t deadline = 0;
+    for (unsigned spins = 1; atomic_load(&worker->mailbox) == mail + TAKEN; spins++) {
         relax();
+        if (spins % SPINS_BETWEEN_CLOCKS) continue;
+        int64_t now = tn_system_nanoseconds();
+        if (!deadline) deadline = now + PATIENCE_NANOSECONDS;
+        if (now > deadline) return false;
     }
-    return false;
+    return true;
 }
 
 /* Takes back an offer that the worker has not seen yet, or waits until it has left the job.
