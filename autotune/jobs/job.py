@@ -24,6 +24,7 @@ from tenon.autotune.search.policy import Search
 from tenon.autotune.search.scheduler import TaskScheduler
 from tenon.autotune.search.tasks import Task, resume
 from tenon.backends.targets import Target
+from tenon.backends.targets.platforms import BARE_METAL
 from tenon.ir.choices import SCHEDULES_VERSION
 from tenon.ir.core import Graph
 from tenon.precision.request import Request
@@ -92,8 +93,9 @@ class Job:
     def choose_optimizers(self, fixed: Mapping[str, bool]) -> None:
         """Turns each one that the user has not set the other way, and keeps that if the whole model is faster."""
         stage, tried = Tracker(self._progress, "optimizers", len(_GRAPH_CHOICES)), list[str]()
-        # Larger weights must be asked for on an edge target.
-        for name in (n for n in _GRAPH_CHOICES if n not in fixed and not (n == "winograd" and self._target.is_edge)):
+        # On bare metal, weights that need RAM must be asked for.
+        barred = ["winograd"] if self._target.platform.system is BARE_METAL else []
+        for name in (n for n in _GRAPH_CHOICES if n not in fixed and n not in barred):
             if tried and self._elapsed() + self._compile_seconds > self._budget / 2:
                 break
             switches = {**self._switches, name: name not in self._subject.options.enabled}

@@ -68,8 +68,3 @@ class Target:
     @property
     def platform(self) -> Platform:
         return Platform(self.zig_triple, self.c_cpu)
-
-    @property
-    def is_edge(self) -> bool:
-        """Whether its devices are usually short of memory, so that larger weights must be asked for."""
-        return self.arch != "x86_64" and self.gpu is None

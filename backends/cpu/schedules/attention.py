@@ -11,10 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tvm import tirx
-
 from tenon.backends.cpu.emit.code import Register
 from tenon.backends.cpu.emit.frame import Frame
+from tenon.backends.cpu.emit.notes import prepare_once
 from tenon.backends.cpu.emit.vectors import LINE_BYTES
 from tenon.backends.cpu.matmul.microkernel import Place, Rows
 from tenon.backends.cpu.matmul.product import Product
@@ -70,7 +69,7 @@ class _Attention:
                 for product, tiling in self.tilings.items():
                     product.pack(tiling, index, 0, self.panels[product], self.packed[product])
 
-            code.branch(code.op(tirx.Or, code.equal(piece, start), code.equal(block, 0)), pack)
+            prepare_once(self.frame, batch, pack)
             first, count = blocks.tile(code.let(block))
             self._score(index, first, count)
             later = scores.place(scores.origin, batch_axes, code.let(batch + 1))

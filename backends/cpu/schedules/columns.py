@@ -13,6 +13,7 @@ from tvm import tirx
 
 from tenon.backends.cpu.emit.code import Memory
 from tenon.backends.cpu.emit.frame import Frame
+from tenon.backends.cpu.emit.notes import share_count
 from tenon.backends.cpu.emit.reductions import LONGEST_CHAIN, Reduction
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import TeTensor
@@ -47,7 +48,7 @@ def each_band(frame: Frame, rows: Dim, length: Dim) -> Iterator[tuple[Dim, Dim, 
     """Shares out bands of columns, narrower for more threads. Gives the row, the first column and the count."""
     code, bands, width = frame.code, 1 + 0 * length, length
     if dims.bounds(length)[1] >= 2 * SHORTEST_ROW:
-        for_threads = dims.clamp(length // SHORTEST_ROW, 1, dims.ceildiv(frame.parts, dims.maximum(rows, 1)))
+        for_threads = dims.clamp(length // SHORTEST_ROW, 1, dims.ceildiv(share_count(frame), dims.maximum(rows, 1)))
         bands = code.let(dims.maximum(dims.ceildiv(length, BAND), for_threads))
         width = code.let(dims.ceildiv(dims.ceildiv(length, bands), frame.lanes)) * frame.lanes
     start, end = frame.share(pieces := rows * bands)

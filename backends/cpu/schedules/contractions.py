@@ -17,6 +17,7 @@ from dataclasses import replace
 import numpy as np
 
 from tenon.backends.cpu.emit.frame import Frame
+from tenon.backends.cpu.emit.notes import prepare_once
 from tenon.backends.cpu.matmul.corrections import add_corrections
 from tenon.backends.cpu.matmul.microkernel import Place, Prefetch, Rows
 from tenon.backends.cpu.matmul.product import Product
@@ -95,7 +96,8 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
         is_even = strip_count % per_block == 0
         strips = per_block if is_even else code.let(dims.minimum(strip_count - first_strip, per_block))
         if product.packed is None:
-            product.pack(tiling, index, group * first_strip, group * strips, memory)
+            pack = functools.partial(product.pack, tiling, index, group * first_strip, group * strips, memory)
+            prepare_once(frame, visit, pack)
         origin = code.let((batch * strip_count + first_strip) * strip_size) if product.packed else 0
 
         first_tile = code.let(band * per_band)
