@@ -30,7 +30,7 @@ from tenon.precision.request import Request
 from tenon.progress import Progress, Tracker
 from tenon.tools.inputs import Shape
 
-_GRAPH_CHOICES = ("winograd", "layout_optimizer", "fusion", "remapping", "memory_optimization")
+_GRAPH_CHOICES = ("winograd", "bands", "layout_optimizer", "fusion", "remapping", "memory_optimization")
 _GRAPH_WIN = 0.98
 _CHECK_SHARE, _LONGEST_CHECK = 0.05, 20.0
 _LEAST_SEARCH_SHARE = 0.25

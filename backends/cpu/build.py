@@ -26,9 +26,9 @@ from tenon.backends.cpu.schedules import (
     float_winograd,
     integer_winograd,
     maps,
-    sequential,
     windows,
 )
+from tenon.backends.cpu.schedules.procedures import sequential
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.link import linker
 from tenon.backends.link.toolchain import workspace

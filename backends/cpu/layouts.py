@@ -81,7 +81,7 @@ class Layouts:
         if width is None or (self.target.levels and width != usual) or depth % 2 or share > _STRASSEN_WORTH_TRYING:
             return None
         # It has been timed only on x86.
-        default = int(share <= _STRASSEN_WORTHWHILE and not self.target.is_edge)
+        default = int(share <= _STRASSEN_WORTHWHILE and self.target.arch == "x86_64")
         return width if self.knobs.pick("strassen", default, (0, 1), lambda on: share if on else 1) else None
 
     def winograd(self, op: nn.Conv, weights: tuple[int, ...], result: Shape) -> WinogradWeights | None:

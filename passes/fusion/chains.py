@@ -51,7 +51,9 @@ def _runs_by_lines(group: Group) -> bool:
     if not all(node is anchor or isinstance(node.op, KernelWeights) or _is_safe(node) for node in group.members):
         return False
     if group.family != "conv":
-        return group.family != "winograd" and all(isinstance(n, int) and n <= _WIDEST_WINDOW for n in _window_of(anchor))
+        return group.family != "winograd" and all(
+            isinstance(n, int) and n <= _WIDEST_WINDOW for n in _window_of(anchor)
+        )
     packing = anchor.inputs[1].producer and anchor.inputs[1].producer.op
     is_plain = isinstance(packing, PackedWeights) and not isinstance(packing, StrassenWeights) and packing.width > 1
     return is_plain and isinstance(op, nn.Conv) and op.groups == 1

@@ -12,8 +12,8 @@ from tenon.ir.core import Graph, Node, Value
 from tenon.ir.packed_weights import StrassenWeights
 from tenon.ir.rewrite import rewrite, use_count
 from tenon.ir.types import F32, Array
+from tenon.passes.layout.mixing import find_thresholded, is_masked
 from tenon.passes.layout.weight_packing import as_product
-from tenon.passes.layout.winograd import _is_masked, _thresholded
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import is_hand_made
 
@@ -23,7 +23,7 @@ _SMALLEST, _LARGEST = 2.0**-100, 2.0**20
 def choose_strassen(graph: Graph, options: Options) -> Changes:
     if (layouts := options.layouts) is None or "layout_optimizer" not in options.enabled:
         return Changes()
-    thresholded = _thresholded(graph)
+    thresholded = find_thresholded(graph)
     # The weights of a language model's last product are stored once, with its table of tokens.
     tables = {node.inputs[0].shape[::-1] for node in graph.body.walk() if node.op == nn.Gather(0)}
 
@@ -38,7 +38,7 @@ def choose_strassen(graph: Graph, options: Options) -> Changes:
         if (width := layouts.choosing(node.choice).strassen_width(*product.sizes)) is None:
             return None
         columns = np.moveaxis(array, product.axis, 0).reshape(product.sizes[1], -1)
-        if (scales := _scales(columns)) is None or is_hand_made(array) or _is_masked(columns):
+        if (scales := _scales(columns)) is None or is_hand_made(array) or is_masked(columns):
             return None
         array = array / scales.reshape([-1 if axis == product.axis else 1 for axis in range(w.rank)])
         layout, sizes = StrassenWeights(array.shape, width, product.axis, product.order), 1 / scales @ abs(columns)

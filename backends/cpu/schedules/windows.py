@@ -89,7 +89,7 @@ class _Strips:
             last = code.let(dims.minimum((band + 1) * per_band, strips))
             with code.loop(last, band * per_band, limit=strips) as strip:
                 # On x86 the hardware follows the lines better alone.
-                ahead = lead(self.frame.knobs, "lines", int(self.frame.target.is_edge), (1, 2))
+                ahead = lead(self.frame.knobs, "lines", int(self.frame.target.arch != "x86_64"), (1, 2))
                 with self.vectors.prefetching(line[-1] if line else strip, ahead):
                     self.strip([batch, *line], strip * self.length)
 

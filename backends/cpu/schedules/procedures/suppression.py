@@ -11,7 +11,7 @@ from tvm import tirx
 
 from tenon.backends.cpu.emit.code import Register
 from tenon.backends.cpu.emit.frame import Frame
-from tenon.backends.cpu.schedules.sorting import Sorter
+from tenon.backends.cpu.schedules.procedures.sorting import Sorter
 from tenon.backends.expressions import indices, ordering
 from tenon.ir import dims, nn
 from tenon.ir.core import Value

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from tvm import tirx
 
 from tenon.backends.cpu.emit.frame import Frame
-from tenon.backends.cpu.schedules import columns, forest, fourier, sorting, suppression
+from tenon.backends.cpu.schedules import columns
+from tenon.backends.cpu.schedules.procedures import forest, fourier, sorting, suppression
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.frame import running_type
 from tenon.backends.expressions.rules import wrapped_indices
