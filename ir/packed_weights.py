@@ -69,16 +69,21 @@ class Unpack(PackedWeights):
 
 @dataclass(frozen=True)
 class StrassenWeights(Unpack):
-    """An even number of panels, of an even depth, for a product that may use Strassen's algorithm.
+    """Panels of an even depth, padded to an even number, for a product that may use Strassen's algorithm.
 
     All columns are of about one magnitude. A second operand has the mean magnitude at each step of the depth.
     """
 
     name = "kernel.strassen_weights"
 
+    @property
+    def packed_shape(self) -> tuple[int, ...]:
+        groups, panels, *others = super().packed_shape
+        return groups, panels + panels % 2, *others
+
     def infer(self, packed: TensorType, *sizes: TensorType) -> TensorType:
-        groups, panels, *depth, _ = self.packed_shape
-        self.expect((groups, panels % 2, math.prod(depth) % 2) == (1, 0, 0), "cannot be cut in four", packed)
+        groups, _, *depth, _ = self.packed_shape
+        self.expect(groups == 1 and math.prod(depth) % 2 == 0, "cannot be cut in four", packed)
         self.expect(sizes == (TensorType(packed.dtype, (math.prod(depth),)),), "needs a size for each step", *sizes)
         return super().infer(packed)
 

@@ -75,10 +75,10 @@ class Layouts:
         return Tilings(problem, self.target).width(self.knobs)
 
     def strassen_width(self, rows: Dim, columns: int, depth: int) -> int | None:
-        lanes, share = self.target.vector_bytes // 4, strassen_share(typical(rows), columns, depth, self.target)
-        usual = self._width(Problem(rows, columns, depth, F32)) if self.target.levels else 2 * lanes
-        width = next((n for n in (usual, 3 * lanes) if -(-columns // n) % 2 == 0), None)
-        if width is None or (self.target.levels and width != usual) or depth % 2 or share > _STRASSEN_WORTH_TRYING:
+        # Two vectors leave a register for the sums that are formed beside the tile's.
+        width = max(2 * self.target.vector_bytes // 4, *(level.vector_bytes // 4 for level in self.target.levels), 1)
+        share = strassen_share(typical(rows), columns, depth, self.target) * (1 + -columns % (2 * width) / columns)
+        if depth % 2 or share > _STRASSEN_WORTH_TRYING:
             return None
         # It has been timed only on x86.
         default = int(share <= _STRASSEN_WORTHWHILE and self.target.arch == "x86_64")

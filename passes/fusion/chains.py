@@ -18,8 +18,6 @@ _MOST_LINKS = 3
 _SHORTEST_LINE = 24
 """Shorter ones leave too much of a register tile empty."""
 _WIDEST_WINDOW = 16
-_TYPICAL_SIDE = 512
-"""Of an image whose size is dynamic."""
 
 
 def find_chains(block: Block, groups: dict[Node, Group], cache_bytes: int) -> dict[Group, list[Group]]:
@@ -29,7 +27,7 @@ def find_chains(block: Block, groups: dict[Node, Group], cache_bytes: int) -> di
         if _runs_by_lines(reader) and (value := _image_of(reader, users)) and value.producer in groups:
             writer = groups[value.producer]
             is_large = _typical_bytes(value) > cache_bytes
-            if is_large and _runs_by_lines(writer) and {writer.family, reader.family} != {"conv"}:
+            if is_large and _runs_by_lines(writer):
                 pairs.append((writer, reader))
 
     chains: dict[Group, list[Group]] = {}
@@ -81,7 +79,7 @@ def _image_of(reader: Group, users: dict[Value, list[Node | None]]) -> Value | N
 
 
 def _typical(*sizes: dims.Dim) -> int:
-    return math.prod(dims.guess(size, _TYPICAL_SIDE) for size in sizes)
+    return math.prod(dims.guess(size, dims.TYPICAL_SIDE) for size in sizes)
 
 
 def _typical_bytes(value: Value) -> int:

@@ -101,6 +101,12 @@ class Frame(KernelFrame[Register]):
         hidden = Register(tirx.BitwiseXor(self.code.dim(dim), zero), "int64")
         return self.code.as_dim(hidden, 0, dims.bounds(dim)[1])
 
+    def unknown(self, count: int) -> Dim:
+        """A count above 0 of which LLVM knows not even the size, so that it cannot unroll the loop at all."""
+        zero = tirx.RShift(self.code.dim(self.parts), self.code.dim(_MAX_PARTS.bit_length()))
+        hidden = tirx.Max(tirx.BitwiseXor(self.code.dim(count), zero), self.code.dim(1))
+        return count if count == 1 else self.code.as_dim(Register(hidden, "int64"), 0, count)
+
     def loop(self, count: Dim) -> AbstractContextManager[Dim]:
         return self.code.loop(count)
 

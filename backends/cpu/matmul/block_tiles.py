@@ -104,19 +104,12 @@ class BlockTile:
 
         with code.loop(runs // span) as outer:
             sums = code_sums.tile_of_sums(code, frame.target, dot, op.bits, height, len(columns), frame.lanes)
-            with code.loop(span // turn if height == 1 else self._unknown(span // turn)) as inner:
+            with code.loop(span // turn if height == 1 else self._frame.unknown(span // turn)) as inner:
                 for n in range(0, turn, steps):
                     add(sums, outer * span + inner * turn + n)
             for place, total in totals.items():
                 total.update(tirx.Add, sums.total(*place))
         return {place: total.value for place, total in totals.items()}
-
-    def _unknown(self, count: int) -> Dim:
-        """LLVM would unroll a loop that it knows to be short, reorder its sums, and run out of registers."""
-        code, parts = self._code, self._frame.parts
-        zero = tirx.RShift(code.dim(parts), code.dim(dims.bounds(parts)[1].bit_length()))
-        hidden = tirx.BitwiseXor(code.dim(count), zero)
-        return count if count == 1 else code.as_dim(Register(tirx.Max(hidden, code.dim(1)), "int64"), 0, count)
 
     def _unpack(self, run: Dim, column: Dim) -> Register:
         """One run of a vector of columns, as the instruction takes it. A short run is every other byte of a word."""

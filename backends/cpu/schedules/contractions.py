@@ -35,6 +35,7 @@ _CHAINS, _WIDEST_STRIP = 4, 12
 _L2S_IN_L3 = 6
 _LEAST_BAND_TILES = 8
 _MANY_ROWS = 1024
+_UNROLLED_RUN = 24
 
 
 def schedule(frame: Frame) -> Dim:
@@ -73,6 +74,8 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
     staging = Staging(product, microkernel, tiling.rows) if product.needs_staging(microkernel) else None
     if product.dot and not staging:
         microkernel = replace(microkernel, run=microkernel.run // product.dot.run, dot=product.dot)
+    elif not staging:
+        microkernel = _kept_rolled(microkernel)
 
     # A block of strips stays in the second cache while the rows pass by.
     strip_count, panel_size = dims.ceildiv(product.columns, strip.width), product.stored_depth * tiling.width
@@ -156,6 +159,16 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
                     product.prefetch_left(source_tile, later, number, per_block)
                 at_row = product.place(at_line, row_axes, first_row + row)
                 product.finish_row(strip, at_row, first_strip + number, Place(sums, row * strip.width))
+
+
+def _kept_rolled(tile: Microkernel) -> Microkernel:
+    """LLVM would unroll the short runs of a first layer whole, reorder their sums, and run out of registers."""
+    is_short = isinstance(tile.run, int) and 0 < tile.run <= _UNROLLED_RUN and len(tile.outer) > 0
+    if not is_short or tile.frame.target.factor_lanes > 1:
+        return tile
+    unroll = max(n for n in range(1, tile.tiling.unroll + 1) if tile.run % n == 0)
+    turns = tile.frame.unknown(typical(tile.run) // unroll)
+    return replace(tile, tiling=replace(tile.tiling, unroll=unroll), run=turns * unroll)
 
 
 def _panels_finished_together(product: Product, tiling: Tiling) -> int:

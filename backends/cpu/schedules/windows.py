@@ -30,6 +30,7 @@ _MAX_UNROLLED_TAPS = 16
 _SHORTEST_STRIP, _LONGEST_STRIP = 4, 8
 _STRIPS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 _FLOPS_PER_OUTPUT = 16
+_L2S_IN_L3 = 10
 
 
 def fits(window: Window | None) -> bool:
@@ -73,8 +74,15 @@ class _Strips:
     def _vectors(self) -> int:
         """Two use more of a cache line while it is there. Pixels that are a power of two apart soon evict it."""
         lanes, fit = self.frame.lanes, 2 * (self.taps + _SHORTEST_STRIP + 1) <= self.frame.target.registers
-        is_useful = 4 < 4 * lanes < LINE_BYTES and typical(self.shape[-1]) >= 2 * lanes
+        whole, rest = divmod(typical(self.shape[-1]), 2 * lanes)
+        is_useful = 4 < 4 * lanes < LINE_BYTES and whole >= (3 if rest else 1)
         return self.frame.knobs.pick("vectors", 2 if fit and is_useful else 1, (1, 2))
+
+    def _is_far(self) -> bool:
+        """Whether the input may lie in main memory. From its last cache, an x86 core follows the lines better alone."""
+        x, target = self.window.node.inputs[0], self.frame.target
+        is_large = dims.guess(dims.product(x.shape[1:]), dims.TYPICAL_SIDE) * x.dtype.itemsize > _L2S_IN_L3 * target.l2_bytes
+        return is_large or target.arch != "x86_64"
 
     def write(self) -> None:
         code, op, lines = self.code, self.op, self.shape[:-2]
@@ -88,8 +96,7 @@ class _Strips:
             batch, band, *line = (code.let(n) for n in indices.unflatten(piece, (lines[0], bands, *lines[1:])))
             last = code.let(dims.minimum((band + 1) * per_band, strips))
             with code.loop(last, band * per_band, limit=strips) as strip:
-                # On x86 the hardware follows the lines better alone.
-                ahead = lead(self.frame.knobs, "lines", int(self.frame.target.arch != "x86_64"), (1, 2))
+                ahead = lead(self.frame.knobs, "lines", int(self._is_far()), (1, 2))
                 with self.vectors.prefetching(line[-1] if line else strip, ahead):
                     self.strip([batch, *line], strip * self.length)
 
