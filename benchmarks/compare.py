@@ -1,6 +1,7 @@
-"""Times Tenon, ONNX Runtime and OpenVINO side by side on the reference models. README.md gives the method."""
+"""Times Tenon, ONNX Runtime, OpenVINO and MNN side by side on the reference models. README.md gives the method."""
 
 import argparse
+import contextlib
 import importlib.metadata
 import json
 import math
@@ -20,7 +21,6 @@ import engines
 import limits
 import reference_models
 import tenon
-from tenon.backends import targets
 from tenon.cli import options, report, text
 
 _TURN_SECONDS = 0.3
@@ -34,17 +34,10 @@ class Suite:
     threads: int
     mean: float
     least: dict[str, float]
-    with_vnni: float | None = None
-    """What every target is on a CPU that has it."""
-
-    def for_this_cpu(self) -> "Suite":
-        if self.with_vnni is None or targets.resolve("native").dot != "avx512vnni":
-            return self
-        return Suite(self.threads, self.with_vnni, dict.fromkeys(self.least, self.with_vnni))
 
 
 _TARGETS = tomllib.loads(Path(__file__).with_name("targets.toml").read_text())
-SUITES = {name: Suite(**fields).for_this_cpu() for name, fields in _TARGETS.items()}
+SUITES = {name: Suite(**fields) for name, fields in _TARGETS.items()}
 
 
 @dataclass(frozen=True)
@@ -129,7 +122,9 @@ def compare(name: str, path: Path, threads: int, rounds: int, machine: limits.Li
         print(f"Timing {name} at {case}", file=sys.stderr)
         feeds = make_feeds()
         contenders = {"tenon": engines.tenon_engine(module, feeds, threads)}
-        contenders |= {peer: create(path, feeds, threads) for peer, create in engines.PEERS.items()}
+        for peer, create in engines.PEERS.items():
+            with contextlib.suppress(engines.RefusedError):
+                contenders[peer] = create(path, feeds, threads)
         times = time_interleaved(contenders, rounds)
         best = {engine: min(samples) * 1e3 for engine, samples in times.items()}
 
@@ -137,13 +132,15 @@ def compare(name: str, path: Path, threads: int, rounds: int, machine: limits.Li
         outputs = {engine: contender.outputs() for engine, contender in contenders.items()}
         expected = model.expected(path, feeds, outputs.pop(engines.REFERENCE))
         difference = {engine: model.difference(actual, expected) for engine, actual in outputs.items()}
+        is_wrong = {peer: difference.get(peer, 0) >= model.tolerance for peer in engines.UNRELIABLE}
         kernels, seconds = tenon.profile(module, feeds, threads=threads, runs=1).kernels, best["tenon"] / 1e3
         yield Row(
             model=name,
             case=case,
             best_ms=best,
             median_ms={engine: statistics.median(samples) * 1e3 for engine, samples in times.items()},
-            speedup=min(best[peer] for peer in engines.PEERS) / best["tenon"],
+            speedup=min(best[peer] for peer in engines.PEERS if peer in best and not is_wrong.get(peer))
+            / best["tenon"],
             target_speedup=target,
             difference={engine: value if math.isfinite(value) else None for engine, value in difference.items()},
             agrees=difference["tenon"] < model.tolerance,
@@ -206,7 +203,7 @@ def _wait_until_idle() -> None:
 
 
 def _print_table(rows: list[Row]) -> None:
-    header = ("Model", "Input", "Tenon", "ONNX Runtime", "OpenVINO", "Speed-up", "Target", "Difference")
+    header = ("Model", "Input", "Tenon", "ONNX Runtime", "OpenVINO", "MNN", "Speed-up", "Target", "Difference")
     report.table(map(_cells, rows), (*header, "Of peak", "Of bandwidth", "Compile", "Code", "Arena"))
     if any(row.arena_is_dynamic for row in rows):
         report.line("* With each dynamic dim at 1: this arena grows with the input.")
@@ -222,7 +219,7 @@ def _cells(row: Row) -> list[str]:
     return [
         row.model,
         row.case,
-        *(text.duration(milliseconds / 1e3) for milliseconds in row.best_ms.values()),
+        *(text.duration(row.best_ms[name] / 1e3) if name in row.best_ms else "-" for name in ("tenon", *engines.PEERS)),
         f"{row.speedup:.2f}",
         target,
         difference + ("ok" if row.agrees else "WRONG"),

@@ -32,6 +32,7 @@ PUBLISHED = {
     },
 }
 FLOAT_TOLERANCE, STEP_TOLERANCE = 1e-4, 2
+TARGET_MEAN, TARGET_LEAST = 1.25, 1.0
 _DYNAMIC_LENGTH = 1760
 """For a dynamic dim after the batch: the samples that openWakeWord gives its spectrogram at a time."""
 
@@ -84,6 +85,7 @@ def main() -> int:
     parser.add_argument("files", metavar="FILE", type=Path, nargs="*", help="default: openWakeWord's and MediaPipe's")
     parser.add_argument("--threads", metavar="N", type=options.positive, default=1, help="for each engine (default: 1)")
     parser.add_argument("--rounds", metavar="N", type=options.positive, default=9, help="default: 9")
+    parser.add_argument("--check", action="store_true", help="also exit 1 if a speed-up is under its target")
     args = parser.parse_args()
     print("| Model | Tenon | LiteRT | Speed-up | Difference |\n| --- | --- | --- | --- | --- |")
     speedups, all_agree = [], True
@@ -97,8 +99,9 @@ def main() -> int:
         all_agree &= agrees
         cells = path.stem, *map(text.duration, best), f"{speedups[-1]:.2f}", f"{gap:.2g} {'ok' if agrees else 'WRONG'}"
         print(f"| {' | '.join(cells)} |", flush=True)
-    print(f"\nGeometric mean: {statistics.geometric_mean(speedups):.2f}")
-    return int(not all_agree)
+    mean, least = statistics.geometric_mean(speedups), min(speedups)
+    print(f"\nGeometric mean: {mean:.2f} (target {TARGET_MEAN}). Least: {least:.2f} (target {TARGET_LEAST})")
+    return int(not all_agree or (args.check and (mean < TARGET_MEAN or least < TARGET_LEAST)))
 
 
 if __name__ == "__main__":

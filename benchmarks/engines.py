@@ -68,7 +68,7 @@ def openvino_engine(path: Path, feeds: Arrays, threads: int) -> Engine:
 
 def mnn_engine(path: Path, feeds: Arrays, threads: int) -> Engine:
     """It ends the process on some models, so another process tries it first."""
-    trial = multiprocessing.get_context("spawn").Process(target=_try_mnn, args=(path, feeds))
+    trial = multiprocessing.get_context("spawn").Process(target=_try_mnn, args=(path.absolute(), feeds))
     trial.start()
     trial.join()
     if trial.exitcode:
@@ -82,6 +82,7 @@ def _try_mnn(path: Path, feeds: Arrays) -> None:
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     converted = path.with_suffix(".mnn")
+    os.chdir(path.parent)  # The converter leaves a file there.
     if not converted.exists():
         _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", str(path), "--MNNModel", str(converted)])
     _loaded_in_mnn(converted, feeds, 1).outputs()
@@ -109,3 +110,5 @@ def _loaded_in_mnn(path: Path, feeds: Arrays, threads: int) -> Engine:
 
 REFERENCE = "onnxruntime"
 PEERS = {REFERENCE: onnxruntime_engine, "openvino": openvino_engine, "mnn": mnn_engine}
+UNRELIABLE = ("mnn",)
+"""The peers whose time does not count where their outputs are wrong."""

@@ -226,6 +226,14 @@ _ARCHITECTURES = {
     "mobilenet_v2": "MobileNetV2ForImageClassification",
     "regnet": "RegNetForImageClassification:"
     '{"depths": [1, 3, 6, 6], "hidden_sizes": [48, 104, 208, 440], "groups_width": 8}',
+    # These were picked after the schedules were last changed.
+    "convnext": "ConvNextForImageClassification",
+    "mobilenet_v1": "MobileNetV1ForImageClassification",
+    "mobilevit_v2": "MobileViTV2ForImageClassification",
+    "poolformer": "PoolFormerForImageClassification",
+    "swiftformer": "SwiftFormerForImageClassification",
+    "efficientnet": "EfficientNetForImageClassification:"
+    '{"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}',
 }
 MODELS |= {name: Model(Exported(kind, "seeded"), _PICTURE) for name, kind in _ARCHITECTURES.items()}
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tenon.errors import ModelError, did_you_mean
 from tenon.ir.core import Graph
+from tenon.passes.fusion.chains import form_chains
 from tenon.passes.fusion.outlining import form_kernels
 from tenon.passes.fusion.rematerialize_casts import rematerialize_casts
 from tenon.passes.fusion.rematerialize_masks import rematerialize_masks
@@ -41,7 +42,7 @@ OPTIMIZERS: dict[str, str] = {
     "shape_optimization": "Turns shape arithmetic into dims, and reshapes into views",
     "remapping": "Folds BatchNorm, rebuilds norms, activations and attention, and merges sibling matmuls",
     "fusion": "Computes bias, activation, residual, elementwise chains and row reductions in one kernel",
-    "bands": "Runs a depthwise convolution or a pooling with its neighbours, a few lines at a time",
+    "bands": "Runs neighbouring convolutions and poolings in one kernel, a few lines at a time",
     "layout_optimizer": "Keeps channels last through the network, and packs weights for their schedules",
     "winograd": "Convolves with fewer multiplications where that is faster, for more memory once loaded",
     "strassen": "Multiplies by large constant matrices with seven products of halves in the place of eight",
@@ -110,6 +111,7 @@ TO_KERNELS = [
     Pass("block_products", prepare_block_products),
     Pass("weight_packing", pack_weights, "layout_optimizer"),
     Pass("fusion", form_kernels),
+    Pass("bands", form_chains, "bands"),
 ]
 
 TO_EXEC = [Pass("bufferize", _bufferize), Pass("memory_optimization", _plan_memory)]

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from tenon.ir import nn
-from tenon.ir.choices import Variant
 from tenon.ir.core import Block, Graph, Node, Value, copy_node
-from tenon.ir.kernel import Fused, Link
+from tenon.ir.kernel import Fused
 from tenon.ir.rewrite import count_uses, merge_sources
 from tenon.ir.traits import Read
 from tenon.ir.types import TensorType
 from tenon.passes.fusion.attention import join_attention
-from tenon.passes.fusion.chains import find_chains
 from tenon.passes.fusion.groups import Group, find_groups
 from tenon.passes.manager import Changes, Options
 from tenon.passes.memory.ordering import order_for_low_peak
@@ -41,9 +39,6 @@ def _outline(block: Block, options: Options, replaced: dict[Value, Value], chang
     groups = find_groups(block, fuse="fusion" in options.enabled, views="shape_optimization" in options.enabled)
     if {"fusion", "remapping"} <= options.enabled:
         join_attention(block, groups)
-    chains: dict[Group, list[Group]] = {}
-    if {"fusion", "bands"} <= options.enabled and options.layouts is not None:
-        chains = find_chains(block, groups, options.layouts.cache_bytes)
     nodes = []
     for node in block.nodes:
         group = groups.get(node)
@@ -52,57 +47,43 @@ def _outline(block: Block, options: Options, replaced: dict[Value, Value], chang
             for region in () if node.op.isolated else node.regions:
                 _outline(region, options, replaced, changes)
             nodes.append(node)
-        elif node is (chain := chains.get(group, [group]))[-1].root:
-            nodes.append(_kernel(chain, replaced))
+        elif node is group.root:
+            nodes.append(_kernel(group, replaced))
             replaced[node.output] = nodes[-1].output
-            changes.update(kernels=1, ops_fused=sum(len(link.members) for link in chain) - 1)
+            changes.update(kernels=1, ops_fused=len(group.members) - 1)
     block.nodes = nodes
     block.results = [replaced.get(value, value) for value in block.results]
 
 
-def _kernel(chain: list[Group], replaced: dict[Value, Value]) -> Node:
-    """Of one group, or of several that run as a chain."""
+def _kernel(group: Group, replaced: dict[Value, Value]) -> Node:
     body, operands = Block(), list[Value]()
     inner: dict[Value, Value] = {}
-    for group in chain:
-        for member in reversed(group.members):
-            for value in member.inputs:
-                if value in inner:
-                    continue
-                if value.producer is not None and _is_inlined(value.producer) and not group.is_packed(value):
-                    body.nodes.append(copy_node(value.producer, inner))
-                    replaced[value] = value  # marks it for removal, unless something else reads it
-                else:
-                    operands.append(value)
-                    inner[value] = Value(value.type)
-                    body.args.append(inner[value])
-            body.nodes.append(copy_node(member, inner))
-        if len(chain) > 1:
-            ended = group.root.output
-            body.nodes.append(Node(Link(group.family, _variants(group)), [inner[ended]], [ended.type]))
-            inner[ended] = body.nodes[-1].output
+    members = group.members[::-1]
+    for member in members:
+        for value in member.inputs:
+            if value in inner:
+                continue
+            if value.producer is not None and _is_inlined(value.producer) and not group.is_packed(value):
+                body.nodes.append(copy_node(value.producer, inner))
+                replaced[value] = value  # marks it for removal, unless something else reads it
+            else:
+                operands.append(value)
+                inner[value] = Value(value.type)
+                body.args.append(inner[value])
+        body.nodes.append(copy_node(member, inner))
     result = group.root.output
     body.results = [inner[result]]
 
     assert isinstance(result.type, TensorType)
-    op = Fused("chain", result.type)
-    if len(chain) == 1:
-        op = Fused(group.family, result.type, _overwritable(group, operands), _variants(group))
-    # The first source names the kernel, and a dense convolution takes most of a chain's time.
-    anchors = [link.anchor for link in sorted(chain, key=lambda link: link.family != "conv") if link.anchor]
-    sources = merge_sources([*anchors, *(member for link in chain for member in reversed(link.members))])
-    return Node(op, [replaced.get(value, value) for value in operands], [result.type], [body], sources)
-
-
-def _variants(group: Group) -> tuple[Variant, ...]:
-    return group.leader.choice.variants if group.leader.choice else ()
-
-
-def _overwritable(group: Group, operands: list[Value]) -> tuple[int, ...]:
-    return tuple(
+    in_place = tuple(
         position
         for position, value in enumerate(operands)
         if group.access(value).read is Read.ALIGNED
-        and value.type.nbytes == group.root.output.type.nbytes
+        and value.type.nbytes == result.type.nbytes
         and not group.is_attention
     )
+    sources = merge_sources([*([group.anchor] if group.anchor else []), *members])
+    inputs = [replaced.get(value, value) for value in operands]
+    choice = group.leader.choice
+    op = Fused(group.family, result.type, in_place, choice.variants if choice else ())
+    return Node(op, inputs, [result.type], [body], sources)

@@ -33,7 +33,8 @@ def test_either_side_of_an_epilogue_may_be_repeated():
         return nn.maximum(wide + y, 0)
 
     module = check(layers, ("a", 8, "h", 9), ("b", 16, "k", 9), sizes=each_may_be_one(a=2, b=2, h=7, k=7))
-    assert sum(family == "map" for family in families(module)) <= 2
+    # Only the layouts of the two inputs and the output change. Nothing is broadcast in memory.
+    assert sum(family == "map" for family in families(module)) <= 3
 
 
 def test_a_product_keeps_its_epilogue():

@@ -95,7 +95,8 @@ def test_convolutions_and_pools_write_into_a_concat():
     graph = lower(trace(inception, ["n", 3, "h", 12]))
     assert [body.part for body in launched(graph) if body.part] == [(3, 0, 69), (3, 5, 69), (3, 37, 69)]
     assert not any(isinstance(node.op, nn.Concat) for node in graph.body.walk())
-    assert exec.kernel_bodies(parse_graph(str(graph))).keys() == {body.name for body in launched(graph)}
+    derived = {node.op.kernel for node in graph.body.walk() if isinstance(node.op, exec.Derive)}
+    assert exec.kernel_bodies(parse_graph(str(graph))).keys() == {body.name for body in launched(graph)} | derived
     check(inception, ["n", 3, "h", 12], sizes=[{"n": 2, "h": 7}, {"n": 0, "h": 1}])
 
 

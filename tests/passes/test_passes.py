@@ -28,6 +28,7 @@ class FixedLayouts:
     tests_borders = False
     pixel_bytes = 8
     rounds_blocks = True
+    cache_bytes = 1024
 
     def choosing(self, choice):
         return self
@@ -37,6 +38,9 @@ class FixedLayouts:
 
     def integer_panels(self, rows, columns, depth, weights):
         return IntegerPanels(4, 4, np.dtype(np.int8))
+
+    def strassen_width(self, rows, columns, depth):
+        return 4 if depth % 2 == 0 else None
 
     def winograd(self, op, weights, result):
         return WinogradWeights(weights, 4, (2, 2))

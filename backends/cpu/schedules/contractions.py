@@ -19,7 +19,7 @@ import numpy as np
 from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.emit.notes import prepare_once
 from tenon.backends.cpu.matmul.corrections import add_corrections
-from tenon.backends.cpu.matmul.microkernel import Place, Prefetch, Rows
+from tenon.backends.cpu.matmul.microkernel import Microkernel, Place, Prefetch, Rows
 from tenon.backends.cpu.matmul.product import Product
 from tenon.backends.cpu.matmul.staging import Staging
 from tenon.backends.cpu.matmul.tiling import Tiling, cached_count, lead, typical

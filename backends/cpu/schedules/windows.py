@@ -81,7 +81,9 @@ class _Strips:
     def _is_far(self) -> bool:
         """Whether the input may lie in main memory. From its last cache, an x86 core follows the lines better alone."""
         x, target = self.window.node.inputs[0], self.frame.target
-        is_large = dims.guess(dims.product(x.shape[1:]), dims.TYPICAL_SIDE) * x.dtype.itemsize > _L2S_IN_L3 * target.l2_bytes
+        is_large = (
+            dims.guess(dims.product(x.shape[1:]), dims.TYPICAL_SIDE) * x.dtype.itemsize > _L2S_IN_L3 * target.l2_bytes
+        )
         return is_large or target.arch != "x86_64"
 
     def write(self) -> None:

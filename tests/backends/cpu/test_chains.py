@@ -3,16 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 import tenon
 from support.graphs import check, random_feeds, runnable, trace, weights
-from tenon import compiler
 from tenon.ir import nn
-from tenon.ir.text.parser import parse_graph
-from tenon.ir.text.printer import print_graph
-from tenon.passes import pipeline
-from tenon.passes.manager import run_passes
 
 SMALL_CACHE = replace(runnable("native"), l2_bytes=48 * 1024)
 
@@ -51,20 +45,3 @@ def test_pooling_skips_lines_and_saves_memory():
     assert chained.stats["arena_bytes"] < apart.stats["arena_bytes"] / 3
     feeds = random_feeds(graph)
     np.testing.assert_array_equal(chained.run(feeds)["y0"], apart.run(feeds)["y0"])
-
-
-@pytest.mark.parametrize("case", ["read twice", "small"])
-def test_what_stays_apart(case):
-    def block(x):
-        wide = nn.conv(x, weights(20, 3, 1, 1))
-        return [nn.pool("max", wide, (2, 2)), *([wide] if case == "read twice" else [])]
-
-    assert "chain" not in kernel_text(trace(block, (1, 3, 9 if case == "small" else 200, 30)))
-    assert "chain" in kernel_text(trace(lambda x: block(x)[0], (1, 3, 200, 30)))
-
-
-def kernel_text(graph):
-    run_passes(graph, pipeline.PORTABLE + pipeline.TO_KERNELS, compiler.pass_options(SMALL_CACHE, None))
-    text = print_graph(graph)
-    assert print_graph(parse_graph(text)) == text
-    return text

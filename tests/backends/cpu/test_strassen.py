@@ -55,7 +55,7 @@ def test_a_row_does_not_spoil_its_neighbour(module):
 
 
 def test_a_large_input_with_small_weights_does_not_spoil_the_others():
-    w, x = random((DEPTH, COLUMNS)), random((96, DEPTH))
+    w, x = random((DEPTH, COLUMNS)), random((128, DEPTH))
     w[3] *= 1e-8
     x[:, 3] *= 1e8
     assert is_chosen(product(w), x.shape)
