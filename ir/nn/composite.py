@@ -16,6 +16,7 @@ from tenon.ir.types import F32, I32, U8, TensorType, Type, compute_type, is_floa
 
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds to even, and leaves the integer in the low bits."""
+_ROUNDER_BITS = 0x4B400000
 
 
 class Composite(Op):
@@ -113,14 +114,17 @@ class Quantize(Composite, Pointwise):
         return TensorType(U8, inputs[0].shape)
 
     def expand(self, inputs: Sequence[Value]) -> Value:
-        return cast(bitcast(self._rounded(inputs[0]), I32) + self.zero, U8)
+        # The sum's bits grow with it. Clamped as integers, they become bytes by instructions that saturate.
+        steps = bitcast(self._from_lowest(inputs[0]) + _ROUNDER, I32) - (_ROUNDER_BITS - self.zero)
+        return cast(minimum(maximum(steps, 0), 255), U8)
 
     def centred(self, x: Value) -> Value:
         """The result less its zero point, as fp32."""
-        return self._rounded(x) - _ROUNDER
+        return minimum(self._from_lowest(x), 255 - self.zero) + _ROUNDER - _ROUNDER
 
-    def _rounded(self, x: Value) -> Value:
-        return minimum(maximum(x * self.steps, -self.zero), 255 - self.zero) + _ROUNDER
+    def _from_lowest(self, x: Value) -> Value:
+        """The quarter rounds away. LLVM takes two instructions for a maximum with exactly 0."""
+        return maximum(x * self.steps, -self.zero - 0.25)
 
 
 @dataclass(frozen=True)
