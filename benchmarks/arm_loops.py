@@ -52,15 +52,16 @@ LAYERS = {"matmul": (_matmul, (240, 512)), "conv": (_convolution, (1, 26, 26, 64
 
 
 def layer(name: str, kind: str) -> Graph:
-    build, shape = LAYERS[name]
+    """The weights of the kind "uint8" are unsigned bytes less a zero point, so they do not fit a signed byte."""
+    (build, shape), is_float = LAYERS[name], kind == "fp32"
 
     def weights(*shape: int) -> Value:
-        values = np.random.default_rng(0).integers(-127, 128, shape)
-        return nn.constant(values.astype(np.int32 if kind == "int8" else np.float32))
+        values = np.random.default_rng(0).integers(-127, 128, shape) + (20 if kind == "uint8" else 0)
+        return nn.constant(values.astype(np.float32 if is_float else np.int32))
 
     with GraphBuilder() as builder:
-        x = builder.input("x", "uint8" if kind == "int8" else "float32", shape)
-        builder.output("y", build(nn.cast(x, "int32") - 3 if kind == "int8" else x, weights))
+        x = builder.input("x", "float32" if is_float else "uint8", shape)
+        builder.output("y", build(x if is_float else nn.cast(x, "int32") - 3, weights))
     return builder.graph
 
 
@@ -69,8 +70,8 @@ def listings(name: str, kind: str, target: str) -> list[str]:
     """The assembly of the layer's kernel, for each of the target's levels."""
     with tempfile.TemporaryDirectory() as folder:
         tenon.compile(layer(name, kind), target, optimizers={"winograd": False}, dump=folder)
-        (path,) = Path(folder).glob(f"{name}*.s")
-        return re.split(r"^\.Lfunc_end0:", path.read_text(), flags=re.MULTILINE)[:-1]
+        listing = max((path.read_text() for path in Path(folder).glob(f"{name}*.s")), key=multiply_adds)
+        return re.split(r"^\.Lfunc_end0:", listing, flags=re.MULTILINE)[:-1]
 
 
 def multiply_adds(loop: str) -> int:

@@ -87,16 +87,42 @@ class StrassenWeights(Unpack):
 
 
 @dataclass(frozen=True)
+class ShortSums:
+    """Sums of 16 bits. Each takes one pair of products from so many `runs`, with unsigned factors of `left_bits`."""
+
+    runs: int
+    left_bits: int
+
+    def excess(self, weights: Array) -> Array:
+        """What to take off bytes so that no sum overflows. The last axes are: run, column, place in a run of 4."""
+        *outer, runs, columns, _ = weights.shape
+        most = (2**15 - 1) // (2**self.left_bits - 1)
+        padded = np.pad(weights, [(0, 0)] * len(outer) + [(0, -runs % self.runs), (0, 0), (0, 0)])
+        excess = np.zeros(padded.shape, I8)
+        terms, taken = (np.moveaxis(x.reshape(-1, self.runs, 2 * columns, 2), 1, 2) for x in (padded, excess))
+        for sign in (1, -1):
+            parts = [np.maximum(sign * terms[..., run, n].astype(I16), 0) for run in range(self.runs) for n in (0, 1)]
+            too_large = np.nonzero(sum(parts) > most)
+            sizes = np.stack([part[too_large] for part in parts], axis=-1)
+            # The largest weights give way first, so that few need a correction.
+            order = np.argsort(sizes, kind="stable")
+            rising = np.take_along_axis(sizes, order, -1)
+            np.put_along_axis(sizes, order, np.clip(np.cumsum(rising, -1) - most, 0, rising), -1)
+            taken[too_large] += (sign * sizes).astype(I8).reshape(-1, self.runs, 2)
+        return excess[..., :runs, :, :]
+
+
+@dataclass(frozen=True)
 class IntegerPanels:
     """What a target asks of `Interleaved`."""
 
     width: int
     run: int
     left: DType
-    sums_pairs_in_16_bits: bool = False
-    """If it does, large weights must be `CorrectedPairs`."""
+    short_sums: ShortSums | None = None
+    """If it has such sums, the weights must be `CorrectedPairs`."""
     joins_runs: bool = False
-    """Whether it has a faster way for weights whose `pairs_fit`."""
+    """Whether it has a faster way for weights that `can_join_runs`."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +140,7 @@ class Interleaved(PackedWeights):
     run: int
     left: DType
     pairs_fit: bool = False
-    """A promise that `can_join_runs` holds."""
+    """A promise that the products of two runs can be added in 16 bits: see `can_join_runs` and `CorrectedPairs`."""
 
     @staticmethod
     def can_join_runs(columns: Array, run: int) -> bool:
@@ -150,8 +176,8 @@ class Interleaved(PackedWeights):
 
 @dataclass(frozen=True)
 class CorrectedPairs(Interleaved):
-    """Bytes for an instruction that sums each pair of products in 16 bits. Where a pair of weights could overflow that,
-    its `excess` is taken off the first of them, and listed in a second operand.
+    """Bytes for an instruction that first adds products in `short_sums`. Where one could overflow, the excess is taken
+    off its weights, and listed in a second operand.
 
     That int32 list begins with the position of each panel's first entry, and of the end. An entry has the amount in its
     top byte, the place in the panel in the next, and the step of the depth in its low half.
@@ -159,26 +185,27 @@ class CorrectedPairs(Interleaved):
 
     name = "kernel.clipped"
     MAX_DEPTH: ClassVar[int] = 2**16
+    left_bits: int = 8
+    """With 7, the kernel multiplies the top bits of the other operand apart, which is quick if few are set."""
 
-    @staticmethod
-    def excess(weights: Array) -> Array:
-        """For each whole pair along the last axis."""
-        sums, most = weights[..., :-1:2].astype(I16) + weights[..., 1::2], (2**15 - 1) // 255
-        return sums - np.clip(sums, -most, most)
+    @property
+    def short_sums(self) -> ShortSums:
+        return ShortSums(2 if self.pairs_fit else 1, self.left_bits)
 
     def infer(self, packed: TensorType, *listed: TensorType) -> TensorType:
         self.expect([(x.dtype, x.rank) for x in listed] == [(I32, 1)], "needs one list of corrections")
         self.expect(self.run == 4 and self.width <= 256 and packed.dtype == I8, "needs bytes in runs of 4", packed)
+        self.expect(self.left_bits in (7, 8), "left_bits must be 7 or 8")
         return super().infer(packed)
 
     def split(self, weights: Array) -> tuple[Array, Array]:
         """The two operands."""
         packed = self.pack(weights).copy()
-        excess = self.excess(packed)
-        packed[..., ::2] -= excess.astype(I8)
+        excess = self.short_sums.excess(packed)
+        packed -= excess
         by_panel = excess.reshape(-1, *excess.shape[2:])
-        panel, run, place, pair = found = np.nonzero(by_panel)
-        entries = by_panel[found].astype(I32) << 24 | place << 16 | (4 * run + 2 * pair)
+        panel, run, place, step = found = np.nonzero(by_panel)
+        entries = by_panel[found].astype(I32) << 24 | place << 16 | (4 * run + step)
         starts = np.searchsorted(panel, np.arange(len(by_panel) + 1)) + len(by_panel) + 1
         listed = np.concatenate([starts, entries]).astype(I32)
         # Layers of one shape share their code only if their lists are of one length.

@@ -45,7 +45,7 @@ class Layouts(Protocol):
 
     def panel_width(self, rows: Dim, columns: Dim, depth: Dim, dtype: DType) -> int: ...
 
-    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> IntegerPanels:
+    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array, mostly_small: bool) -> IntegerPanels:
         """`weights` has one row for each column, along the depth."""
 
     def strassen_width(self, rows: Dim, columns: int, depth: int) -> int | None:

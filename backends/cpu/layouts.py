@@ -16,14 +16,17 @@ from tenon.backends.targets.instructions import Dot
 from tenon.ir import nn
 from tenon.ir.choices import Choice, Knobs
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.packed_weights import CorrectedPairs, IntegerPanels
+from tenon.ir.packed_weights import CorrectedPairs, IntegerPanels, ShortSums
 from tenon.ir.types import F32, I16, Array, DType
 from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
 
 _WORTHWHILE = 0.9
 _STRASSEN_WORTHWHILE, _STRASSEN_WORTH_TRYING = 0.97, 1.05
-_MOST_CORRECTED = 0.013
-"""With a larger share of the pairs to correct, 16-bit factors are faster."""
+_SAMPLED_WEIGHTS = 2**16
+_CORRECTION_CYCLES = 1.45
+"""For one weight and one row."""
+_TOP_BIT_CYCLES, _TOP_BIT_ROW_CYCLES = 0.05, 3.0
+"""To multiply the few top bits of a run by one vector of columns, and to find them in a vector of a row."""
 
 
 @dataclass(frozen=True)
@@ -43,26 +46,35 @@ class Layouts:
         is_narrow = 4 * typical(columns) <= lanes and typical(depth) >= 8 * lanes
         return 1 if is_narrow else self._width(problem)
 
-    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> IntegerPanels:
-        dot = self._dot(weights)
+    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array, mostly_small: bool) -> IntegerPanels:
+        dot, short_sums = self._dot(weights, mostly_small)
         # The best level needs the narrowest panels, and the others lose next to nothing by them.
         best = self.target.using_dot().levels[-1] if self.target.dot_levels else self.target
-        tiled_by = best.dot_for(dot.run, rows=typical(rows))
+        tiled_by = best.dot_for(dot.run, rows=typical(rows), pairs_fit=dot.joins_runs)
         width = self._width(Problem(rows, columns, depth, weights.dtype, dot=tiled_by))
-        joins_runs = self.target.dot_for(dot.run, pairs_fit=True).joins_runs
-        return IntegerPanels(width, dot.run, dot.left, dot.widened_by is not None, joins_runs)
+        joins_runs = short_sums is None and self.target.dot_for(dot.run, pairs_fit=True).joins_runs
+        return IntegerPanels(width, dot.run, dot.left, short_sums, joins_runs)
 
-    def _dot(self, weights: Array) -> Dot:
+    def _dot(self, weights: Array, mostly_small: bool = False) -> tuple[Dot, ShortSums | None]:
         """The best instruction that takes these weights, which have a row for each column."""
+        best, *others = (dot for dot in self.target.dots if dot.right.itemsize >= weights.itemsize)
+        if best.widened_by is None:
+            return best, None
+        columns, depth = weights.shape
+        sample = np.pad(weights[:: max(weights.size // _SAMPLED_WEIGHTS, 1)], [(0, 0), (0, -depth % best.run)])
 
-        def has_few_corrections() -> bool:
-            if weights.shape[1] > CorrectedPairs.MAX_DEPTH:
-                return False
-            excess = CorrectedPairs.excess(weights)
-            return int(np.count_nonzero(excess)) <= _MOST_CORRECTED * excess.size
+        def cycles(dot: Dot, sums: ShortSums | None) -> float:
+            """For one vector of columns, and as many steps of the depth as the best instruction takes."""
+            if sums is None:
+                return dot.cycles * best.run / dot.run
+            share = np.count_nonzero(sums.excess(sample.reshape(len(sample), -1, 1, best.run))) / sample.size
+            top_bits = _TOP_BIT_CYCLES + _TOP_BIT_ROW_CYCLES / columns if sums.left_bits == 7 else 0
+            return dot.cycles + float(share) * self.target.vector_bytes * _CORRECTION_CYCLES + top_bits
 
-        wide_enough = (dot for dot in self.target.dots if dot.right.itemsize >= weights.itemsize)
-        return next(dot for dot in wide_enough if dot.widened_by is None or has_few_corrections())
+        joined = self.target.dot_for(best.run, pairs_fit=True)
+        ways = [(others[0], None), (best, ShortSums(1, 8)), (joined, ShortSums(2, 8)), (joined, ShortSums(2, 7))]
+        usable = ways[:1] if depth > CorrectedPairs.MAX_DEPTH else ways if mostly_small else ways[:-1]
+        return min(usable, key=lambda way: cycles(*way))
 
     def _width(self, problem: Problem) -> int:
         if len({level.vector_bytes for level in self.target.levels}) > 1:
@@ -98,7 +110,7 @@ class Layouts:
         if layer.axes not in (1, 2) or shape[1] % 2 or pairs is None:
             return None
         exact = [tile for tile in layer.tile_shapes((4, 6)) if WinogradIntegers(shape, 1, tile).is_exact(weights)]
-        direct = self._dot(np.moveaxis(weights, 1, -1).reshape(len(weights), -1))
+        direct, _ = self._dot(np.moveaxis(weights, 1, -1).reshape(len(weights), -1))
         outputs = self._tile(exact, functools.partial(layer.integer_cycles, direct, pairs))
         if outputs is None:
             return None

@@ -28,7 +28,7 @@ class Layouts:
         is_ragged = depth * dtype.itemsize % SECTOR_BYTES != 0 and columns * dtype.itemsize % SECTOR_BYTES == 0
         return columns if is_ragged and isinstance(columns, int) else 1
 
-    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array) -> IntegerPanels:
+    def integer_panels(self, rows: Dim, columns: int, depth: int, weights: Array, mostly_small: bool) -> IntegerPanels:
         return IntegerPanels(1, SECTOR_BYTES, U8) if weights.dtype == I8 else IntegerPanels(1, 1, I16)
 
     def strassen_width(self, rows: Dim, columns: int, depth: int) -> None:

@@ -53,6 +53,11 @@ class Dot:
     unroll: int | None = None
     """With `heights`: the runs in one turn of the innermost loop."""
 
+    @property
+    def runs_together(self) -> int:
+        """How many runs a tile takes at a time."""
+        return max(self.steps, 2 if self.joins_runs else 1)
+
 
 def _x86(*names: str) -> dict[int, tuple[str, str | None]]:
     widths = zip((4, 8, 16), names, (None, "avx2", "avx512bw"), strict=True)
@@ -73,7 +78,11 @@ def _neon(name: str, arch: str, feature: str | None, cycles: float, intrinsic: s
 _PMADDWD = Dot(
     "pmaddwd", "x86_64", None, 2, I16, I16, 0.7, _x86("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512")
 )
-_PMADDUBSW = _x86("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512")
+_PMADDUBSW = Dot(
+    *("pmaddubsw", "x86_64", "sse4.2", 4, U8, I8, 1.1),
+    _x86("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"),
+    widened_by=_PMADDWD,
+)
 
 _SMULL = _neon(
     *("smull, sadalp", "aarch64", None, 2.0, "aarch64.neon.saddlp"),
@@ -95,7 +104,8 @@ _VNNI = "avx512vnni", "avxvnni"
 
 DOTS = (
     *(_vnni("vpdpbusd", feature, 4, U8, I8) for feature in _VNNI),
-    Dot("pmaddubsw", "x86_64", "sse4.2", 4, U8, I8, 1.1, _PMADDUBSW, widened_by=_PMADDWD),
+    replace(_PMADDUBSW, name="pmaddubsw, paddw", cycles=0.9, joins_runs=True, heights=(8, 4), unroll=4),
+    _PMADDUBSW,
     # Unless told that it is fast, LLVM splits it into two instructions.
     *(_vnni("vpdpwssd", feature, 2, I16, I16, "+fast-dpwssd") for feature in _VNNI),
     _PMADDWD,

@@ -1,6 +1,7 @@
 """Gives int32 products of bytes and constant weights the form that the integer kernels read.
 
 The zero point leaves the inner loop: sum((x - zero) * w) is sum(x * w) - zero * sum(w), with `zero` as the padding.
+So does that of the weights, where they need it to be bytes: sum(x * (w + offset)) is sum(x * w) + offset * sum(x).
 """
 
 import math
@@ -11,15 +12,20 @@ import numpy as np
 from tenon.ir import nn
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
-from tenon.ir.packed_weights import CorrectedPairs, Interleaved
+from tenon.ir.packed_weights import CorrectedPairs, IntegerPanels, Interleaved
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import F32, I8, I16, I32, U8, Array, is_integer, value_range
-from tenon.passes.layout.weight_packing import as_product
+from tenon.passes.layout.weight_packing import Product, as_product
 from tenon.passes.layout.winograd import suits_winograd
 from tenon.passes.manager import Changes, Layouts, Options
 from tenon.passes.patterns import stored_constant
 
 _EXACT_IN_FP32 = 2**24
+_COLOURS = 4
+"""With no more channels than this the input may be an image, whose bytes are spread evenly."""
+_NEAR_LOWEST = 16
+_LEAST_PANELS = 4
+"""The sums of the rows take one narrow panel more, which fewer than these would not repay."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,12 @@ class _Bytes:
     stored: Value
     zero: Value | None
     """An int32 scalar that the stored dtype can hold."""
+
+    @property
+    def is_mostly_small(self) -> bool:
+        """A guess that few are in the upper half of their range, as after a ReLU. It affects only speed."""
+        zero = 0 if self.zero is None else nn.constant_of(_scalar(self.zero, I32))
+        return zero is not None and bool(zero - value_range(self.stored.dtype)[0] <= _NEAR_LOWEST)
 
     def centred(self, dtype: np.dtype) -> Value:
         widened = nn.cast(self.stored, dtype)
@@ -109,29 +121,63 @@ def _dense(node: Node, x: _Bytes, weights: Array, largest: int, layouts: Layouts
     op, product, stored = node.op, as_product(node, weights.shape), x.stored
     if product is None or 255 * largest * product.sizes[2] >= 2**31:
         return None
-    columns = weights.transpose(product.axis, *product.order).reshape(-1, product.sizes[2])
-    wanted = layouts.integer_panels(*product.sizes, columns)
+    is_image = isinstance(op, nn.Conv) and weights.shape[1] <= _COLOURS
+    mostly_small = x.is_mostly_small and not is_image
+
+    def panels_for(weights: Array, is_tuned: bool = False) -> IntegerPanels:
+        columns, asked = _columns(weights, product), layouts if is_tuned else layouts.choosing(None)
+        return asked.integer_panels(
+            product.sizes[0], len(columns) // product.groups, columns.shape[1], columns, mostly_small
+        )
 
     zero = nn.constant(0, I32) if x.zero is None else _scalar(x.zero, I32)
     if isinstance(op, nn.Conv) and any(amount != 0 for amount in op.before + op.after):
         stored = emit(op.padding, stored, _scalar(zero, stored.dtype))
         op = replace(op, before=(0,) * len(op.before), after=(0,) * len(op.after))
-    shift = {(U8, I8): -128, (I8, U8): 128}.get((stored.dtype, wanted.left), 0)
-    shifted = nn.cast(stored, I32) + shift if shift else nn.cast(stored, I32)
-    attributes = weights.shape, wanted.width, product.axis, product.order, product.groups, wanted.run, wanted.left
-    if wanted.sums_pairs_in_16_bits and CorrectedPairs.excess(columns).any():
-        corrected = CorrectedPairs(*attributes)
-        panels = emit(corrected, *map(nn.constant, corrected.split(weights)))
-    else:
-        layout = Interleaved(*attributes, wanted.joins_runs and Interleaved.can_join_runs(columns, wanted.run))
-        panels = emit(layout, nn.constant(layout.pack(weights)))
-    total = _chosen(emit(op, shifted, panels), node)
 
-    sums = weights.sum(product.order, dtype=I32)
-    sums = sums.reshape(op.join(1, -1, [1] * (weights.ndim - 2))) if isinstance(op, nn.Conv) else sums
-    if (known := nn.constant_of(zero)) is None:
-        return total - (zero + shift) * nn.constant(sums)
-    return total - nn.constant(sums * (known + shift)) if known + shift else total
+    def by_column(values: Array) -> Array:
+        return values.reshape(op.join(1, -1, [1] * (weights.ndim - 2)) if isinstance(op, nn.Conv) else -1).astype(I32)
+
+    def multiply(weights: Array, is_tuned: bool) -> Value:
+        wanted = panels_for(weights, is_tuned)
+        shift = {(U8, I8): -128, (I8, U8): 128}.get((stored.dtype, wanted.left), 0)
+        shifted = nn.cast(stored, I32) + shift if shift else nn.cast(stored, I32)
+        total, sums = emit(op, shifted, _packed(weights, product, wanted)), by_column(weights.sum(product.order))
+        if is_tuned:
+            _chosen(total, node)
+        if (known := nn.constant_of(zero)) is None:
+            return total - (zero + shift) * nn.constant(sums)
+        return total - nn.constant(sums * int(known + shift)) if known + shift else total
+
+    if (offsets := _offsets_to_bytes(weights, product)) is not None:
+        narrow, ones = (weights - offsets).astype(I8), np.ones_like(weights.take([0], product.axis), I8)
+        is_faster = panels_for(narrow).run > panels_for(weights).run
+        if is_faster and offsets.size >= _LEAST_PANELS * panels_for(ones).width:
+            return multiply(narrow, is_tuned=True) + multiply(ones, is_tuned=False) * nn.constant(by_column(offsets))
+    return multiply(weights, is_tuned=True)
+
+
+def _columns(weights: Array, product: Product) -> Array:
+    """A row for each column."""
+    return weights.transpose(product.axis, *product.order).reshape(-1, product.sizes[2])
+
+
+def _offsets_to_bytes(weights: Array, product: Product) -> Array | None:
+    """The least that each column must lose to be signed bytes, as those of uint8 less a zero point can."""
+    if weights.dtype == I8 or product.groups > 1:
+        return None
+    low, high = (extreme(weights, product.order, keepdims=True).astype(I32) for extreme in (np.min, np.max))
+    return np.clip(0, high - 127, low + 128) if (high - low).max() <= 255 else None
+
+
+def _packed(weights: Array, product: Product, wanted: IntegerPanels) -> Value:
+    attributes = weights.shape, wanted.width, product.axis, product.order, product.groups, wanted.run, wanted.left
+    if wanted.short_sums is not None:
+        corrected = CorrectedPairs(*attributes, wanted.short_sums.runs == 2, wanted.short_sums.left_bits)
+        return emit(corrected, *map(nn.constant, corrected.split(weights)))
+    pairs_fit = wanted.joins_runs and Interleaved.can_join_runs(_columns(weights, product), wanted.run)
+    layout = Interleaved(*attributes, pairs_fit)
+    return emit(layout, nn.constant(layout.pack(weights)))
 
 
 def _scalar(value: Value, dtype: np.dtype) -> Value:

@@ -35,7 +35,7 @@ class FixedLayouts:
     def panel_width(self, rows, columns, depth, dtype):
         return 4
 
-    def integer_panels(self, rows, columns, depth, weights):
+    def integer_panels(self, rows, columns, depth, weights, mostly_small):
         return IntegerPanels(4, 4, np.dtype(np.int8))
 
     def winograd(self, op, weights, result):

@@ -19,7 +19,7 @@ from tenon.backends.cpu import build, layouts
 from tenon.backends.link import toolchain
 from tenon.ir import nn
 from tenon.ir.interpreter import interpret
-from tenon.ir.packed_weights import CorrectedPairs, Interleaved
+from tenon.ir.packed_weights import CorrectedPairs, Interleaved, ShortSums
 
 SAME = ((1, 1), (1, 1))
 
@@ -50,6 +50,8 @@ def products(x, image, zero):
         nn.matmul(centred(x, nn.cast(zero, "int32")), weights(67, 41)),
         nn.matmul(centred(x, 2), nn.constant(lowest_that_join(67, 10))),
         nn.matmul(centred(x, 0), weights(67, 9, zero=3)),
+        nn.matmul(centred(x, nn.cast(zero, "int32")), weights(67, 33, zero=100)),
+        nn.conv(centred(image, -128), weights(36, 6, 2, 3, zero=140), strides=(2, 1), pads=SAME),
         nn.conv(centred(image, -7), weights(20, 6, 3, 3), strides=(2, 1), pads=SAME),
         nn.conv(centred(image, 5), weights(8, 3, 1, 2), groups=2),
         nn.matmul(centred(nn.slice_axis(x, 1, 2, 64), 9), weights(64, 35)),
@@ -240,32 +242,78 @@ def test_runs_are_joined_unless_a_sum_could_pass_16_bits():
     assert not Interleaved.can_join_runs(columns, 4)
 
 
-@pytest.mark.parametrize(
-    ("large", "layout", "bytes_multiplied"),
-    [(0, "interleaved", True), (0.01, "clipped", True), (0.5, "interleaved", False)],
-)
-def test_pmaddubsw_serves_weights_with_few_large_pairs(tmp_path, large, layout, bytes_multiplied):
-    model = trace(
-        lambda x: nn.matmul(centred(x, 3), nn.constant(mostly_small(256, 64, large=large))), ("uint8", [60, 256])
+def compiled_text(folder, model, target):
+    """The last IR, and the assembly of the largest product."""
+    tenon.compile(model, target, dump=folder)
+    return sorted(folder.glob("*.mlir"))[-1].read_text(), max(
+        (x.read_text() for x in folder.glob("matmul*.s")), key=len
     )
-    tenon.compile(model, "x86-64-v3", dump=tmp_path)
-    (listing,) = tmp_path.glob("matmul*.s")
-    assert ("vpmaddubsw" in listing.read_text()) == bytes_multiplied
-    assert f"kernel.{layout}" in sorted(tmp_path.glob("*.mlir"))[-1].read_text()
+
+
+def bell(spread, *shape):
+    return np.random.default_rng(shape).normal(0, spread, shape).clip(-128, 127).astype(np.int32)
+
+
+@pytest.mark.parametrize(
+    ("spread", "zero", "instructions"),
+    [
+        (15, 100, {"vpmaddubsw", "vpaddw"}),
+        (33, 100, {"vpmaddubsw"}),
+        (33, 0, {"vpmaddubsw", "vpaddw", "vpmovmskb"}),
+        (200, 0, set()),
+    ],
+)
+def test_the_weights_and_the_zero_point_decide_how_long_sums_stay_in_16_bits(tmp_path, spread, zero, instructions):
+    model = trace(lambda x: nn.matmul(centred(x, zero), nn.constant(bell(spread, 256, 64))), ("uint8", [60, 256]))
+    _, listing = compiled_text(tmp_path, model, "x86-64-v3")
+    assert set(re.findall("vpmaddubsw|vpaddw|vpmovmskb", listing)) == instructions
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"), [("raspberry-pi-5", "sdot"), ("armv7", "vmull"), ("x86-64-v3+vnni", "vpdpbusd")]
+)
+def test_unsigned_weights_with_a_zero_point_get_the_instructions_for_bytes(tmp_path, target, instruction):
+    model = trace(lambda x: nn.matmul(centred(x, 3), weights(64, 64, zero=100)), ("uint8", [12, 64]))
+    text, listing = compiled_text(tmp_path, model, target)
+    assert instruction in listing
+    assert "xi16>" not in text
+
+
+SHORT_SUMS = [ShortSums(1, 8), ShortSums(2, 8), ShortSums(2, 7)]
+
+
+def layers_in_short_sums(x, image):
+    """The convolutions read their bytes where they lie, in lines of an odd and of an even number of runs."""
+    pixels = centred(nn.transpose(image, (0, 3, 1, 2)), 0)
+    convolutions = [nn.conv(pixels, weights(10, 12, 2, taps), strides=(1, 2)) for taps in (2, 3)]
+    return [nn.matmul(centred(x, 1), weights(67, 41)), *convolutions]
 
 
 @on_x86
-@pytest.mark.parametrize("level", ["x86-64-v3", pytest.param("x86-64-v4", marks=pytest.mark.full)])
-def test_sums_are_exact_when_most_pairs_are_corrected(monkeypatch, level):
-    monkeypatch.setattr(layouts, "_MOST_CORRECTED", 1)
-    assert_exact(tenon.compile(graph(), replace(runnable(level), dot="")).run)
+@pytest.mark.parametrize("sums", SHORT_SUMS, ids=str)
+@pytest.mark.parametrize(
+    "level", ["x86-64-v3", *(pytest.param(name, marks=pytest.mark.full) for name in ("x86-64-v2", "x86-64-v4"))]
+)
+def test_sums_are_exact_when_most_weights_are_corrected(monkeypatch, level, sums):
+    target = replace(runnable(level), dot="")
+    monkeypatch.setattr(layouts.Layouts, "_dot", lambda *_: (target.dot_for(4, pairs_fit=sums.runs == 2), sums))
+    model = trace(layers_in_short_sums, ("uint8", ["n", 67]), ("uint8", [1, 5, 7, 12]))
+    module = tenon.compile(model, target, optimizers={"winograd": False})
+    dense = {"x0": extreme("uint8", 13, 67), "x1": extreme("uint8", 1, 5, 7, 12)}
+    for share in (0, 0.01, 1):
+        random = np.random.default_rng(0)
+        given = {name: np.where(random.random(x.shape) < share, x, x & 127) for name, x in dense.items()}
+        assert_same(module.run(given), interpret(model, given))
 
 
-def test_clipped_weights_cannot_saturate_and_lose_nothing():
+@pytest.mark.parametrize("sums", SHORT_SUMS, ids=str)
+def test_clipped_weights_cannot_overflow_and_lose_nothing(sums):
     every_pair = np.stack(np.meshgrid(*[np.arange(-128, 128, dtype=np.int8)] * 2), axis=-1).reshape(128, 1024)
-    layout = CorrectedPairs(every_pair.shape, 24, 0, (1,), 2, 4, np.dtype(np.uint8))
+    layout = CorrectedPairs(every_pair.shape, 24, 0, (1,), 2, 4, np.dtype(np.uint8), sums.runs == 2, sums.left_bits)
     packed, listed = layout.split(every_pair)
-    assert 255 * abs(packed.reshape(-1, 2).sum(1, np.int32)).max() < 2**15
+    terms = packed.reshape(-1, sums.runs, 2 * 24, 2).astype(np.int32)
+    for side in (terms, -terms):
+        assert (2**sums.left_bits - 1) * side.clip(0).sum((1, 3)).max() < 2**15
     np.testing.assert_array_equal(layout.evaluate(packed, listed), every_pair)
 
 
@@ -297,5 +345,5 @@ def test_a_model_in_qdq_form_runs_on_integers(tmp_path):
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, label))
     given = {"x": random.standard_normal((1, 8, 6, 6), np.float32)}
     module = tenon.compile(model, dump=tmp_path)
-    assert sorted(tmp_path.glob("*.mlir"))[-1].read_text().count("kernel.interleaved") == 2
+    assert len(re.findall("kernel.(interleaved|clipped)", sorted(tmp_path.glob("*.mlir"))[-1].read_text())) == 2
     np.testing.assert_allclose(module.run(given)["y"], interpret(tenon.import_model(model), given)["y"], atol=0.02)

@@ -52,7 +52,8 @@ class BlockTile:
     def _dot_for(self, rows: int) -> Dot:
         target, bits = self._frame.target, self._op.bits
         exact = next(dot for dot in target.dots if dot.widened_by is None or code_sums.runs_in_16_bits(dot, bits) > 1)
-        return target.dot_for(exact.run, rows=rows, pairs_fit=True)  # They do, as no rounded value is -128.
+        # Signed pairs fit, as no rounded value is -128. The others are joined by `code_sums`.
+        return target.dot_for(exact.run, rows=rows, pairs_fit=exact.widened_by is None)
 
     def _fitting_rows(self, dot: Dot, vectors: int) -> int:
         if dot.heights:
@@ -97,7 +98,7 @@ class BlockTile:
 
         def add(sums: dots.Sums, first: Dim) -> None:
             sums.add(
-                lambda row: read(row, first * dot.run, steps * dot.run * dot.rows),
+                lambda row, step: read(row, (first + step) * dot.run, steps * dot.run * dot.rows),
                 lambda step, n: self._unpack(block * runs + first + step, columns[n]),
                 steps,
             )

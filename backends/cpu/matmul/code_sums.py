@@ -39,7 +39,7 @@ class _Swapped(dots.Sums):
         for step in range(count):
             codes = [weights(step, n) for n in self.vectors]
             for row in self.rows:
-                run = dots.as_bits(self.code, rows(row)).lanes(range(step, step + 1))
+                run = dots.as_bits(self.code, rows(row, 0)).lanes(range(step, step + 1))
                 copies = reinterpret(self.code, Register(run.spread(self.lanes), "int32", self.lanes), "int8")
                 for n, part in itertools.product(self.vectors, range(self.parts)):
                     total = self.registers[row, n, part]

@@ -17,8 +17,8 @@ from tenon.backends.cpu.emit.code import Code, Register, Variable, vector_type
 from tenon.backends.targets import Target
 from tenon.backends.targets.instructions import Dot
 
-Rows = Callable[[int], Register]
-"""Reads a row's runs, as a vector of `Dot.left`."""
+Rows = Callable[[int, int], Register]
+"""Reads a row's runs from a given one on, as many as one load brings, as a vector of `Dot.left`."""
 Weights = Callable[[int, int], Register]
 """Reads, for a run and a vector of columns, what `prepare` gives."""
 
@@ -43,21 +43,30 @@ def accumulate(code: Code, target: Target, dot: Dot, left: Register, right: Regi
         return code.op(tirx.Add, total, Register(tirx.Mul(left.spread(lanes), right.expr), "int32", lanes))
     if dot.unpacked_by is not None:
         return _accumulate_unpacked(code, dot, left, as_bits(code, right), total)
-    left = _copies(code, dot, left, lanes)
+    return _accumulate_runs(code, target, dot, [(_copies(code, dot, left, lanes), right)], total)
+
+
+def _accumulate_runs(
+    code: Code, target: Target, dot: Dot, runs: list[tuple[Register, Register]], total: Register
+) -> Register:
+    """Each run has a vector of each operand. Several are added in 16 bits, before they are widened."""
+    lanes = total.width
     # LLVM does not split an intrinsic whose vectors are wider than the CPU's.
     width = max(n for n, (_, feature) in dot.intrinsics.items() if n <= lanes and feature in (None, *target.features))
     sums = []
     for first in range(0, lanes, width):
-        factors = [x.lanes(range(dot.run * first, dot.run * (first + width))) for x in (left, right)]
+        places = range(dot.run * first, dot.run * (first + width))
         earlier = [total.lanes(range(first, first + width))] if dot.accumulates else []
-        sums.append(_apply(code, dot, width, *earlier, *(reversed(factors) if dot.by_lane else factors)))
+        factors = [[x.lanes(places) for x in (reversed(run) if dot.by_lane else run)] for run in runs]
+        products = [_apply(code, dot, width, *earlier, *each) for each in factors]
+        sums.append(_widen(code, dot, functools.reduce(functools.partial(code.op, tirx.Add), products)))
     result = _pick(sums, range(lanes)) if sums[1:] else sums[0]
     return result if dot.accumulates else code.op(tirx.Add, total, result)
 
 
 def tile_of_sums(code: Code, target: Target, dot: Dot, height: int, vectors: int, lanes: int) -> Sums:
     """Sums of zero, for `height` rows and `vectors` vectors of columns."""
-    kind = _BlockSums if dot.rows > 1 else _HalfSums if dot.multiplied_by else Sums
+    kind = _BlockSums if dot.rows > 1 else _HalfSums if dot.multiplied_by else _JoinedSums if dot.joins_runs else Sums
     return kind(code, target, dot, height, vectors, lanes)
 
 
@@ -76,8 +85,8 @@ class Sums:
             register.set(code.constant(0, "int32"))
 
     def add(self, rows: Rows, weights: Weights, count: int) -> None:
-        """Adds the products of `count` runs, which is `dot.steps` at most."""
-        runs = functools.cache(lambda row: as_bits(self.code, rows(row)))
+        """Adds the products of `count` runs, which is `dot.runs_together` at most."""
+        runs = functools.cache(lambda row: as_bits(self.code, rows(row, 0)))
         for step in range(count):
             right = [weights(step, n) for n in self.vectors]
             for row, n in itertools.product(self.rows, self.vectors):
@@ -88,6 +97,19 @@ class Sums:
         return self.registers[row, vector, 0].value
 
 
+class _JoinedSums(Sums):
+    """Two runs share the instruction that widens their products."""
+
+    def add(self, rows: Rows, weights: Weights, count: int) -> None:
+        code, dot = self.code, self.dot
+        right = [[weights(step, n) for step in range(count)] for n in self.vectors]
+        for row in self.rows:
+            left = [_copies(code, dot, as_bits(code, rows(row, step)), self.lanes) for step in range(count)]
+            for n in self.vectors:
+                runs, total = list(zip(left, right[n], strict=True)), self.registers[row, n, 0]
+                total.set(_accumulate_runs(code, self.target, dot, runs, total.value))
+
+
 class _HalfSums(Sums):
     """Each column has two lanes, one for each half of its runs. They are added only at the end."""
 
@@ -95,7 +117,7 @@ class _HalfSums(Sums):
 
     def add(self, rows: Rows, weights: Weights, count: int) -> None:
         code, dot, together = self.code, self.dot, 2 if self.dot.joins_runs else 1
-        runs = functools.cache(lambda row: as_bits(code, rows(row)))
+        runs = functools.cache(lambda row: as_bits(code, rows(row, 0)))
         for first in range(0, count, together):
             steps = range(first, min(first + together, count))
             right = [[weights(step, n) for step in steps] for n in self.vectors]
@@ -125,7 +147,7 @@ class _BlockSums(Sums):
             for half, order in enumerate(((0, 4, 1, 5), (2, 6, 3, 7))):  # Each column's two runs come together.
                 right[n, half] = _reinterpret(code, _pick(runs, order), self.dot.right.name)
         for row in self.rows:
-            left = rows(row)
+            left = rows(row, 0)
             for (n, half), columns in right.items():
                 total = self.registers[row, n, half]
                 total.set(_apply(code, self.dot, self.lanes, total.value, left, columns))
@@ -137,10 +159,14 @@ class _BlockSums(Sums):
 
 def _apply(code: Code, dot: Dot, lanes: int, *operands: Register) -> Register:
     dtype, width = ("int32", lanes) if dot.widened_by is None else ("int16", 2 * lanes)
-    result = _call(code, dot.intrinsics[lanes][0], dtype, width, *operands)
+    return _call(code, dot.intrinsics[lanes][0], dtype, width, *operands)
+
+
+def _widen(code: Code, dot: Dot, sums: Register) -> Register:
     if dot.widened_by is None:
-        return result
-    return _apply(code, dot.widened_by, lanes, result, Register(code.constant(1, dtype).spread(width), dtype, width))
+        return sums
+    ones = Register(code.constant(1, sums.dtype).spread(sums.width), sums.dtype, sums.width)
+    return _apply(code, dot.widened_by, sums.width // 2, sums, ones)
 
 
 def _multiply_half(code: Code, dot: Dot, half: int, left: Register, right: Register) -> Register:

@@ -98,6 +98,8 @@ class Microkernel:
 
     For an instruction that takes several rows, `left` gives those as one row: see `Staging`.
     """
+    afterwards: Callable[[int, Place, Place, Dim], None] | None = None
+    """Adds what `left` leaves out, given the height, the panel, the result and its stride."""
 
     @property
     def instruction_rows(self) -> int:
@@ -132,6 +134,8 @@ class Microkernel:
             for (row, n), value in write(height, left, panel, each_turn):
                 address = result.offset + row * stride + n * self.tiling.lanes
                 self.frame.vectors.store_whole(result.memory, address, value, self.tiling.lanes)
+        if self.afterwards is not None:
+            self.afterwards(height, panel, result, stride)
 
     def _sum(self, height: int, left: Left, panel: Place, each_turn: Turn) -> _Totals:
         code, tiling = self.frame.code, self.tiling
@@ -207,9 +211,10 @@ class Microkernel:
             runs_done = indices.flatten(outer, self.outer)
 
             def steps(first: Dim, count: int) -> None:
-                def of_row(row: int) -> Register:
-                    with vectors.vector(run * (count if dot.rows == 1 else dot.steps * dot.rows)) as lane:
-                        return left(row, outer, first * run * dot.rows + lane)
+                def of_row(row: int, step: int) -> Register:
+                    runs = min(count, dot.steps) if dot.rows == 1 else dot.steps * dot.rows
+                    with vectors.vector(run * runs) as lane:
+                        return left(row, outer, (first + step) * run * dot.rows + lane)
 
                 def of_panel(step: int, n: int) -> Register:
                     start = panel.offset + (runs_done * self.run + first + step) * self.step_size
@@ -218,11 +223,13 @@ class Microkernel:
                 sums.add(of_row, of_panel, count)
 
             turns = self.run // tiling.unroll
-            with code.loop(turns) as turn:
+            # LLVM would unroll a short loop of these whole, reorder its sums, and run out of registers.
+            stays_rolled = dot.joins_runs and dot.widened_by is not None and turns not in (0, 1)
+            with code.loop(self.frame.rolled(turns) if stays_rolled else turns, limit=turns) as turn:
                 each_turn(runs_done * turns + turn)
-                for n in range(0, tiling.unroll, dot.steps):
-                    steps(turn * tiling.unroll + n, dot.steps)
-            done, count = turns * tiling.unroll, dot.steps
+                for n in range(0, tiling.unroll, dot.runs_together):
+                    steps(turn * tiling.unroll + n, dot.runs_together)
+            done, count = turns * tiling.unroll, dot.runs_together
             while count:
                 with code.loop(self.run // count, done // count) as number:
                     steps(number * count, count)

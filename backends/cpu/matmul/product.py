@@ -20,7 +20,7 @@ from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Contraction
 from tenon.ir import dims
 from tenon.ir.dims import Dim
-from tenon.ir.packed_weights import Interleaved, PackedWeights
+from tenon.ir.packed_weights import CorrectedPairs, Interleaved, PackedWeights
 from tenon.ir.types import DType, compute_type
 
 _MAX_PREFETCHED_LINES = 4
@@ -137,17 +137,23 @@ class Product:
             for line in range(lines if typical(tile.run) >= per_line and address != 0 else 0):
                 self.vectors.prefetch(memory, address + (part * lines + line) * per_line)
 
+    def splits_top_bits(self, tile: Microkernel) -> bool:
+        has_short_sums = tile.tiling.dot is not None and tile.tiling.dot.widened_by is not None
+        return has_short_sums and isinstance(self.dot, CorrectedPairs) and self.dot.left_bits == 7
+
     def needs_staging(self, tile: Microkernel) -> bool:
         """Whether the left operand is stored otherwise than the tile's instructions read it."""
         with self.code.trial(), self.vectors.watch() as loaded:
             self.left(self.origin, [0] * len(self.depth_shape))
         if self.dot is None:
             return any(memory.dtype != self.computed for memory, _ in loaded)
-        if tile.instruction_rows > 1:
+        if tile.instruction_rows > 1 or self.splits_top_bits(tile):
             return True
         slopes = self._slopes(lambda k: self.left_rows([self.origin])(0, [0] * len(tile.outer), k), tile.run)
         is_ready = [memory.dtype for memory, _ in loaded] == [self.dot.left.name] and slopes == {1}
-        fits = is_ready and self.dot.run > 1 and tile.run % self.dot.run == 0
+        # Corrections hold only if runs are joined as they are counted through the whole depth.
+        together = self.dot.short_sums.runs if isinstance(self.dot, CorrectedPairs) and tile.outer else 1
+        fits = is_ready and self.dot.run > 1 and tile.run % (together * self.dot.run) == 0
         # Staged rows are read through one pointer in one loop, which pays where sums and pointers share registers.
         usual = int(tile.tiling.lanes == 1 and len(tile.outer) > 0)
         return not fits or bool(self.frame.knobs.pick("staged", usual, (0, 1), lambda on: 1 + abs(on - usual) / 20))

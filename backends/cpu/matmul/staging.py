@@ -14,8 +14,9 @@ from tvm import tirx
 
 from tenon.backends.cpu.emit.code import Register
 from tenon.backends.cpu.emit.vectors import LINE_BYTES
-from tenon.backends.cpu.matmul.microkernel import Left, Microkernel
+from tenon.backends.cpu.matmul.microkernel import Left, Microkernel, Place
 from tenon.backends.cpu.matmul.product import Product
+from tenon.backends.cpu.matmul.top_bits import TopBits
 from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim
@@ -37,6 +38,9 @@ class Staging:
         is_ragged = self._together > 1 and source.run % self._turn != 0
         self._whole_row = product.frame.scratch(self._dtype, self._stride) if is_ragged else None
         self.tile = replace(source, outer=[], run=dims.ceildiv(product.depth, self._run), dot=dot)
+        self._top_bits = TopBits(product.frame, self.tile, rows) if product.splits_top_bits(source) else None
+        if self._top_bits is not None:
+            self.tile = replace(self.tile, afterwards=self._top_bits.add)
 
     def fill(self, row: Dim, index: Sequence[Dim]) -> None:
         product, source, code, vectors = self._product, self._source, self._product.code, self._product.vectors
@@ -59,6 +63,8 @@ class Staging:
             with code.loop(dims.ceildiv(product.depth, self._turn)) as turn:
                 values = vectors.load_whole(self._whole_row, turn * self._turn, self._turn)
                 self._store_in_turns(row, turn * self._turn, values, self._turn)
+        if self._top_bits is not None:
+            self._top_bits.take(row, Place(self._memory, row * self._stride))
 
     def _sweep(self, copy: Callable[[Dim], None]) -> None:
         frame, count = self._product.frame, self._source.run
@@ -83,5 +89,6 @@ class Staging:
 
     def rows(self, first: Dim) -> Left:
         """The left operand of `tile`."""
+        assert first == 0 or self._top_bits is None
         vectors = self._product.vectors
         return lambda row, outer, position: vectors.load(self._memory, (first + row) * self._stride + position)

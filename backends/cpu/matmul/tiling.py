@@ -98,7 +98,7 @@ class Tilings:
         # For WebAssembly it does so with floats too, and the engine unrolls by itself.
         usual = 1 if self.sums_apart or self.target.arch == "wasm32" else 4 if rows * vectors <= 16 else 2
         usual = self.target.factor_lanes if self.is_by_lane else usual
-        usual, least = (self.dot.unroll or usual, self.dot.steps) if self.dot else (usual, 1)
+        usual, least = (self.dot.unroll or usual, self.dot.runs_together) if self.dot else (usual, 1)
         unroll = knobs.pick(f"{prefix}unroll", usual, [n for n in (1, 2, 4, 8) if n >= least], lambda n: 1 + 0.04 / n)
         return Tiling(rows, vectors, self.lanes, unroll, self.dot)
 
