@@ -35,7 +35,9 @@ class Noise:
         random = np.random.default_rng(seed)
         if is_float(self.dtype):
             return _repeated(lambda n: self.low + (1 - self.low) * random.random(n), self, seed, periods)
-        return _repeated(lambda n: random.integers(0, 100 if self.dtype.itemsize == 1 else 1, n), self, seed, periods)
+        # Bytes lie near their lowest value, as after a ReLU, since the time of some products depends on that.
+        low, count = -128 if self.dtype == np.int8 else 0, 100 if self.dtype.itemsize == 1 else 1
+        return _repeated(lambda n: random.integers(low, low + count, n), self, seed, periods)
 
 
 def seed_weights(graph: Graph) -> None:
