@@ -101,6 +101,16 @@ def test_integer_sums_are_exact_on_tensor_cores(target, tmp_path):
     assert sum("IMMA" in text for text in sass(module, tmp_path).values()) == 2
 
 
+def test_integer_sums_are_exact_for_unsigned_weights_with_a_zero_point():
+    def products(x, image):
+        left, right = (
+            nn.constant(extreme("uint8", *shape).astype(np.int32) - 100) for shape in ((67, 41), (9, 16, 3, 3))
+        )
+        return [nn.matmul(nn.cast(x, "int32") - 201, left), nn.conv(nn.cast(image, "int32") - 7, right, **SAME)]
+
+    check(products, extreme("uint8", 13, 67), extreme("int8", 2, 16, 7, 9))
+
+
 @pytest.mark.parametrize("options", [{}, HALF], ids=["fp32", "fp16"])
 def test_a_stem_is_copied_in_the_background_and_spreads_no_infinity(options):
     x, w, window = CONVOLUTIONS["stem"]
