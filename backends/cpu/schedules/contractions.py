@@ -159,7 +159,8 @@ def _panels_finished_together(product: Product, tiling: Tiling) -> int:
     groups = [
         n for n in (2, 3, 4, 6) if product.columns % (n * tiling.width) == 0 and n * tiling.vectors <= _WIDEST_STRIP
     ]
-    is_chain = any(is_costly(node) for node in product.frame.algorithm.block.nodes)
+    requantizes = product.frame.result_type.dtype.itemsize == 1 and not product.frame.target.is_edge
+    is_chain = requantizes or any(is_costly(node) for node in product.frame.algorithm.block.nodes)
     panel_bytes = typical(product.depth) * tiling.width * product.dtype.itemsize
     cached = [n for n in groups if n * panel_bytes <= product.frame.target.l2_bytes // 4]
     enough = [n for n in groups if tiling.vectors < _CHAINS <= n * tiling.vectors]

@@ -57,7 +57,9 @@ class _Strips:
         # The strip's totals and one line of weights share the registers.
         fitting = max(frame.target.registers * frame.lanes // self.width - self.taps - 1, _SHORTEST_STRIP)
         choices = [n for n in _STRIPS if n <= fitting + 2]
-        longest = frame.knobs.pick("strip", min(_LONGEST_STRIP, fitting), choices, lambda n: 1 + 4 / n**2)
+        # Without vectors, each input is converted by itself, and a long strip shares that among more outputs.
+        usual = _LONGEST_STRIP if frame.lanes > 1 else 2 * _LONGEST_STRIP
+        longest = frame.knobs.pick("strip", min(usual, fitting), choices, lambda n: 1 + 4 / n**2)
         outputs = self.shape[-2]
         self.length = -(-outputs // -(-outputs // longest)) if isinstance(outputs, int) else longest
 
