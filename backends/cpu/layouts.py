@@ -105,7 +105,7 @@ class Layouts:
         if outputs is None:
             return None
         return WinogradWeights(
-            weights, self._width(Problem(layer.tiles(outputs), weights[0], weights[1], F32)), outputs
+            weights, self._width(Problem(layer.tiles(outputs), weights[0], weights[1], F32, is_plain=False)), outputs
         )
 
     def integer_winograd(self, op: nn.Conv, weights: Array, result: Shape) -> WinogradIntegers | None:

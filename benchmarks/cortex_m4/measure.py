@@ -92,7 +92,7 @@ def main() -> int:
         graph, feeds = with_one_sample(path)
         (expected,) = interpret(graph, feeds).values()
         with tempfile.TemporaryDirectory() as folder:
-            run = run_on_board(tenon.compile(graph, "cortex-m4"), *feeds.values(), Path(folder))
+            run = run_on_board(tenon.compile(graph, "cortex-m4"), next(iter(feeds.values())), Path(folder))
         each = run.instructions / max(multiply_adds(graph), 1)
         error = np.abs(run.output.astype(np.float64) - expected).max()
         checks = {

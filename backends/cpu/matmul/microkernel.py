@@ -100,6 +100,8 @@ class Microkernel:
     """
     afterwards: Callable[[int, Place, Place, Dim], None] | None = None
     """Adds what `left` leaves out, given the height, the panel, the result and its stride."""
+    spare: int = 0
+    """So many vectors at the end of a panel's rows hold no columns, and are not summed."""
 
     @property
     def instruction_rows(self) -> int:
@@ -141,8 +143,9 @@ class Microkernel:
         code, tiling = self.frame.code, self.tiling
         computed = compute_type(self.dtype).name
         # Widened weights arrive faster than the few sums of a short tile can take them, so those are split.
-        wanted = _CHAINS // (height * tiling.vectors) if self.weights is not None else 1
-        places = list(itertools.product(range(height), range(tiling.vectors)))
+        used = tiling.vectors - self.spare
+        wanted = _CHAINS // (height * used) if self.weights is not None else 1
+        places = list(itertools.product(range(height), range(used)))
         chains = [
             {place: Variable(code, computed, tiling.lanes) for place in places}
             for _ in range(min(max(wanted, 1), tiling.unroll))
@@ -159,7 +162,7 @@ class Microkernel:
                     panel.offset + (runs_done * self.run + position) * self.step_size,
                     self.step_size // tiling.vectors,
                 )
-                right = [self._load(panel.memory, start + n * size, size) for n in range(tiling.vectors)]
+                right = [self._load(panel.memory, start + n * size, size) for n in range(used)]
                 for row in range(height):
                     scalar = read(row, outer, position)
                     for n, vector in enumerate(right):

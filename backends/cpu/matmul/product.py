@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.emit.shuffles import transpose_block
 from tenon.backends.cpu.emit.vectors import LINE_BYTES
 from tenon.backends.cpu.matmul.microkernel import Microkernel, Place
-from tenon.backends.cpu.matmul.tiling import Problem, Tiling, Tilings, typical
+from tenon.backends.cpu.matmul.tiling import Problem, Tiling, Tilings, spare_vectors, typical
 from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Contraction
 from tenon.ir import dims
@@ -157,6 +158,15 @@ class Product:
         # Staged rows are read through one pointer in one loop, which pays where sums and pointers share registers.
         usual = int(tile.tiling.lanes == 1 and len(tile.outer) > 0)
         return not fits or bool(self.frame.knobs.pick("staged", usual, (0, 1), lambda on: 1 + abs(on - usual) / 20))
+
+    def for_panel(self, tile: Microkernel, panel: Dim, write: Callable[[Microkernel], None]) -> None:
+        """Writes a narrower tile for the last panel, if that is far from full."""
+        tiling = tile.tiling
+        if spare := 0 if self.dot else spare_vectors(self.columns, tiling.vectors, tiling.lanes):
+            last = functools.partial(write, replace(tile, spare=spare))
+            self.code.choose(self.columns // tiling.width - 1 - panel, lambda: write(tile), last)
+        else:
+            write(tile)
 
     def each_column(self, tiling: Tiling, panel: Dim, body: Callable[[Dim], None]) -> None:
         """Calls the body with vectors of the places in the panel that hold real columns."""

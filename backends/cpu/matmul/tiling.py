@@ -11,7 +11,7 @@ from tenon.backends.targets.instructions import Dot
 from tenon.ir import dims
 from tenon.ir.choices import Knobs
 from tenon.ir.dims import Dim
-from tenon.ir.types import DType, compute_type, is_float
+from tenon.ir.types import F32, DType, compute_type, is_float
 
 _MAX_ROWS, _MAX_VECTORS = 12, 4
 _L1_WAYS, _L1_WAY_BYTES = 8, 4096
@@ -19,6 +19,7 @@ _FMA_UNITS, _FMA_LATENCY, _LOAD_UNITS = 2, 4, 2
 _L2_BYTES_PER_CYCLE = 20
 _LOAD_CYCLES = 0.03
 _LEAST_INTEGER_TILES = 32
+_WORTH_A_TILE = 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Problem:
     """The registers that the innermost loop needs for them."""
     dot: Dot | None = None
     """The instruction, for integers."""
+    is_plain: bool = True
+    """Whether its schedule has a narrower tile for the last panel."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ def typical(dim: Dim) -> int:
     return dims.guess(dim) if isinstance(dim, int) else max(dims.guess(dim), dims.TYPICAL)
 
 
+def spare_vectors(columns: Dim, vectors: int, lanes: int) -> int:
+    """Those of the last panel that hold no columns, if leaving them out is worth a second tile's code."""
+    needed = dims.ceildiv(columns, lanes)
+    return spare if isinstance(needed, int) and (spare := -needed % vectors) * _WORTH_A_TILE >= needed else 0
+
+
 class Tilings:
     """The register tiles that fit a problem on a CPU. The default is the one with the fewest estimated cycles."""
 
@@ -65,6 +74,7 @@ class Tilings:
         self.lanes = max(target.vector_bytes // max(compute_type(problem.dtype).itemsize, 4), 1)
         self.rows, self.columns = typical(problem.rows), typical(problem.columns)
         self.is_by_lane = target.factor_lanes > 1 and is_float(problem.dtype)
+        self.plain_columns = problem.columns if problem.dtype == F32 and problem.is_plain else 0
         self.is_narrow = problem.dtype.itemsize < 4
         self.keeps_product = not (target.has_fma if is_float(problem.dtype) else target.dots[0].accumulates)
         self.sums_apart = self.keeps_product and not is_float(problem.dtype)
@@ -121,14 +131,17 @@ class Tilings:
 
     def _cycles(self, tallest: int, vectors: int) -> float:
         tiles, panels = -(-self.rows // tallest), -(-self.columns // (vectors * self.lanes))
-        height = self.rows / tiles
-        step = max(
+        last = vectors - spare_vectors(self.plain_columns, vectors, self.lanes)
+        return tiles * ((panels - 1) * self._step(self.rows / tiles, vectors) + self._step(self.rows / tiles, last))
+
+    def _step(self, height: float, vectors: int) -> float:
+        cycles = max(
             max(height * vectors, _FMA_UNITS * _FMA_LATENCY) / _FMA_UNITS,
             (height + vectors) / _LOAD_UNITS,
             vectors * self.target.vector_bytes / _L2_BYTES_PER_CYCLE,
         )
         # Even while they keep up, loads and the start of each tile take a little from the arithmetic.
-        return tiles * panels * (step + (height + vectors) * _LOAD_CYCLES)
+        return cycles + (height + vectors) * _LOAD_CYCLES
 
 
 def cached_count(knobs: Knobs, name: str, default_bytes: int, item_bytes: int, least: int, most: Dim) -> int:

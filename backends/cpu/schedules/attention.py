@@ -10,12 +10,13 @@ for each batch and block of queries:    shared among threads
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from tenon.backends.cpu.emit.code import Register
 from tenon.backends.cpu.emit.frame import Frame
 from tenon.backends.cpu.emit.notes import prepare_once
 from tenon.backends.cpu.emit.vectors import LINE_BYTES
-from tenon.backends.cpu.matmul.microkernel import Place, Rows
+from tenon.backends.cpu.matmul.microkernel import Microkernel, Place, Rows
 from tenon.backends.cpu.matmul.product import Product
 from tenon.backends.cpu.matmul.staging import Staging
 from tenon.backends.cpu.matmul.tiling import lead, typical
@@ -109,16 +110,18 @@ class _Attention:
         with code.loop(self.panels[product]) as panel, code.loop(tiles.count) as tile:
             top, height = tiles.tile(tile)
             rows = [self._at_row(index, first + top + row) for row in range(tiling.rows)]
-            tiles.for_height(
-                height,
-                lambda height: (staging.tile if staging else microkernel).sum(
+
+            def sum_tile(summing: Microkernel, height: int) -> None:
+                summing.sum(
                     height,
                     left=staging.rows(top) if staging else product.left_rows(rows),
                     panel=Place(self.packed[product], panel * product.depth * tiling.width),
                     result=Place(self.block, top * self.stride + panel * tiling.width),
                     stride=self.stride,
-                ),
-            )
+                )
+
+            whole = staging.tile if staging else microkernel
+            product.for_panel(whole, panel, lambda summing: tiles.for_height(height, partial(sum_tile, summing)))
 
     def _normalise(self, index: list[Dim], start: Dim) -> None:
         emitter, vectors = self.frame.emitter, self.frame.vectors
@@ -141,16 +144,11 @@ class _Attention:
             def weight(row: int, outer: Sequence[Dim], key: Dim) -> Register:
                 return self.frame.vectors.load(self.block, (top + row) * self.stride + key)
 
-            tiles.for_height(
-                height,
-                lambda height: microkernel.sum(
-                    height,
-                    left=weight,
-                    panel=Place(self.packed[product], panel * product.depth * tiling.width),
-                    result=Place(sums, 0),
-                    stride=tiling.width,
-                ),
-            )
+            def sum_tile(summing: Microkernel, height: int) -> None:
+                values = Place(self.packed[product], panel * product.depth * tiling.width)
+                summing.sum(height, left=weight, panel=values, result=Place(sums, 0), stride=tiling.width)
+
+            product.for_panel(microkernel, panel, lambda summing: tiles.for_height(height, partial(sum_tile, summing)))
             with code.loop(height, limit=tiling.rows) as row, self.frame.vectors.prefetching(row, self.block_rows):
                 at_row = self._at_row(index, first + top + row)
                 product.finish_row(tiling, at_row, panel, Place(sums, row * tiling.width))

@@ -140,8 +140,8 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
                 ahead = Prefetch(Place(memory, origin + following * strip_size), group * turn + panel, per_band)
                 result = Place(sums, panel * tiling.width)
 
-                def sum_tile(height: int) -> None:
-                    (staging.tile if staging else microkernel).sum(
+                def sum_tile(summing: Microkernel, height: int) -> None:
+                    summing.sum(
                         height,
                         left=staging.rows(0) if staging else product.left_runs(rows),
                         panel=Place(memory, origin + number * strip_size + panel * panel_size),
@@ -152,7 +152,11 @@ def _write(product: Product, tiling: Tiling, line_axes: list[int], row_axes: lis
                     among_all = (batch * strip_count + first_strip + number) * group + panel
                     add_corrections(product, among_all, rows[:height], result, strip.width)
 
-                line.for_height(height, sum_tile)
+                product.for_panel(
+                    staging.tile if staging else microkernel,
+                    (first_strip + number) * group + panel,
+                    lambda summing: line.for_height(height, functools.partial(sum_tile, summing)),
+                )
             with code.loop(height, limit=tiling.rows) as row, frame.vectors.prefetching(row, result_lead):
                 if left_lead:
                     later = product.place(at_line, row_axes, first_row + row + left_lead)
@@ -176,7 +180,7 @@ def _panels_finished_together(product: Product, tiling: Tiling) -> int:
     groups = [
         n for n in (2, 3, 4, 6) if product.columns % (n * tiling.width) == 0 and n * tiling.vectors <= _WIDEST_STRIP
     ]
-    requantizes = product.frame.result_type.dtype.itemsize == 1 and not product.frame.target.is_edge
+    requantizes = product.frame.result_type.dtype.itemsize == 1 and product.frame.target.arch == "x86_64"
     is_chain = requantizes or any(is_costly(node) for node in product.frame.algorithm.block.nodes)
     panel_bytes = typical(product.depth) * tiling.width * product.dtype.itemsize
     cached = [n for n in groups if n * panel_bytes <= product.frame.target.l2_bytes // 4]

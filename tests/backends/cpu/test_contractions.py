@@ -126,3 +126,8 @@ def test_groups_with_one_vector_of_outputs(target, groups, inputs, outputs, stri
     check(layer, (2, groups * inputs, 5, "w"), target=target, sizes=[{"w": 1}, {"w": 24}, {"w": 29}])
     if target == "x86-64-v4":
         check(layer, (1, groups * inputs, 3, 13), target=target)
+
+
+@pytest.mark.parametrize("columns", [34, 88])
+def test_a_last_panel_with_spare_vectors(columns):
+    check(lambda x: nn.matmul(x, weights(9, columns)) + weights(columns), (23, 9), target="x86-64-v3")
