@@ -73,7 +73,8 @@ def main() -> int:
     try:
         paths = {name: reference_models.fetch(name) for name in args.models or suite.least}
         machine = limits.measure()
-        rows = [row for name, path in paths.items() for row in compare(name, path, args.threads, args.rounds, machine)]
+        with engines.chatter_on_stderr():
+            rows = [row for each in paths.items() for row in compare(*each, args.threads, args.rounds, machine)]
     except (reference_models.UnavailableError, tenon.TenonError) as error:
         print(f"error: {error}", file=sys.stderr)
         return reference_models.EXPORTER_MISSING if isinstance(error, reference_models.ExporterMissingError) else 1

@@ -1,10 +1,12 @@
 """Tenon and its peers, each at its best settings for latency, behind one interface."""
 
+import contextlib
+import ctypes
 import functools
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,19 @@ sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
 class RefusedError(Exception):
     """A peer cannot run a model."""
+
+
+@contextlib.contextmanager
+def chatter_on_stderr() -> Iterator[None]:
+    """MNN prints its notes on the standard output, where the report goes."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 class Engine:
@@ -52,7 +67,10 @@ def openvino_engine(path: Path, feeds: Arrays, threads: int) -> Engine:
     import openvino
 
     core = openvino.Core()
-    model = core.read_model(path)
+    try:
+        model = core.read_model(path)
+    except RuntimeError as error:
+        raise RefusedError from error
     model.reshape({name: openvino.PartialShape(list(array.shape)) for name, array in feeds.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
