@@ -451,8 +451,6 @@ _APPLY: dict[str, Callable[[Dim, Dim], Dim]] = {
 
 TYPICAL = 128
 """What a dynamic dim is taken to be, for choices that affect only speed."""
-TYPICAL_SIDE = 512
-"""The same for a side of an image."""
 
 
 def guess(dim: Dim, symbol: int = TYPICAL) -> int:

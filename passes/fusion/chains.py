@@ -127,7 +127,8 @@ def _image_of(kernel: Node) -> Value | None:
 
 
 def _typical(*sizes: dims.Dim) -> int:
-    return math.prod(dims.guess(size, dims.TYPICAL_SIDE) for size in sizes)
+    """A dynamic image is taken to be small, since a chain slows down layers whose tensors stay in the cache anyway."""
+    return math.prod(map(dims.guess, sizes))
 
 
 def _image_bytes(value: Value) -> int:

@@ -31,6 +31,8 @@ _SHORTEST_STRIP, _LONGEST_STRIP = 4, 8
 _STRIPS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
 _FLOPS_PER_OUTPUT = 16
 _L2S_IN_L3 = 10
+_LARGE_SIDE = 512
+"""What a dynamic side is taken to be, since a missing prefetch costs more than a needless one."""
 
 
 def fits(window: Window | None) -> bool:
@@ -83,9 +85,7 @@ class _Strips:
     def _is_far(self) -> bool:
         """Whether the input may lie in main memory. From its last cache, an x86 core follows the lines better alone."""
         x, target = self.window.node.inputs[0], self.frame.target
-        is_large = (
-            dims.guess(dims.product(x.shape[1:]), dims.TYPICAL_SIDE) * x.dtype.itemsize > _L2S_IN_L3 * target.l2_bytes
-        )
+        is_large = dims.guess(dims.product(x.shape[1:]), _LARGE_SIDE) * x.dtype.itemsize > _L2S_IN_L3 * target.l2_bytes
         return is_large or target.arch != "x86_64"
 
     def write(self) -> None:
