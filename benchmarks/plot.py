@@ -14,7 +14,7 @@ def plot(report: Path, out: Path) -> None:
     bars = axes.barh([f"{row['model']} {row['case']}" for row in rows], [row["speedup"] for row in rows], 0.65)
     axes.bar_label(bars, fmt="%.2f", padding=3)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set_xlabel("Speed-up over the faster of ONNX Runtime and OpenVINO")
+    axes.set_xlabel("Speed-up over the fastest of ONNX Runtime, OpenVINO and MNN")
     axes.set_title(f"{results['cpu']}, {results['threads']} thread(s), fp32, untuned", loc="left", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(out, dpi=110)
