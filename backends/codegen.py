@@ -11,10 +11,10 @@ from tenon.backends.cpu.layouts import Layouts as CpuLayouts
 from tenon.backends.cuda.layouts import Layouts as CudaLayouts
 from tenon.backends.kernel import CompiledKernel
 from tenon.backends.targets import Target
-from tenon.ir.block_weights import BlockPanels
 from tenon.ir.kernel import KernelBody
-from tenon.ir.packed_weights import Interleaved
-from tenon.ir.winograd_weights import WinogradIntegers
+from tenon.ir.weights.blocks import BlockPanels
+from tenon.ir.weights.packed import Interleaved
+from tenon.ir.weights.winograd import WinogradIntegers
 
 
 def layouts(target: Target) -> CpuLayouts | CudaLayouts:

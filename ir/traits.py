@@ -9,7 +9,7 @@ from tenon.ir import nn
 from tenon.ir.core import Node, Op
 from tenon.ir.kernel import Fused
 from tenon.ir.nn.strided import Strided
-from tenon.ir.winograd_weights import WinogradTransform
+from tenon.ir.weights.winograd import WinogradTransform
 
 
 class Read(enum.Enum):

@@ -14,10 +14,10 @@ from tenon.ir.choices import Choice
 from tenon.ir.core import Block, Graph
 from tenon.ir.dims import Dim, Shape
 from tenon.ir.nn import Conv
-from tenon.ir.packed_weights import IntegerPanels
 from tenon.ir.types import Array, DType
 from tenon.ir.verifier import verify
-from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
+from tenon.ir.weights.packed import IntegerPanels
+from tenon.ir.weights.winograd import WinogradIntegers, WinogradWeights
 
 log = logging.getLogger("tenon.passes")
 

@@ -37,7 +37,7 @@ from tenon.errors import ArtifactError
 from tenon.ir import dims, nn
 from tenon.ir.choices import ANY_SIZE, Knobs, Parameters, Variant
 from tenon.ir.kernel import KernelBody
-from tenon.ir.winograd_weights import WinogradIntegers
+from tenon.ir.weights.winograd import WinogradIntegers
 
 _SCHEDULES = {
     "matmul": contractions.schedule,

@@ -16,9 +16,9 @@ from tenon.backends.targets.instructions import Dot
 from tenon.ir import nn
 from tenon.ir.choices import Choice, Knobs
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.packed_weights import CorrectedPairs, IntegerPanels, ShortSums
 from tenon.ir.types import F32, I16, Array, DType
-from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
+from tenon.ir.weights.packed import CorrectedPairs, IntegerPanels, ShortSums
+from tenon.ir.weights.winograd import WinogradIntegers, WinogradWeights
 
 _WORTHWHILE = 0.9
 _STRASSEN_WORTHWHILE, _STRASSEN_WORTH_TRYING = 0.97, 1.05

@@ -5,9 +5,9 @@ from __future__ import annotations
 from tenon.ir import nn
 from tenon.ir.choices import Choice
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.packed_weights import IntegerPanels
 from tenon.ir.types import I8, I16, U8, Array, DType
-from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
+from tenon.ir.weights.packed import IntegerPanels
+from tenon.ir.weights.winograd import WinogradIntegers, WinogradWeights
 
 PACK_BYTES = 16
 """The widest load of one thread."""

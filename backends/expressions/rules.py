@@ -13,7 +13,6 @@ from tenon.backends.expressions import indices, scalars
 from tenon.backends.expressions.algorithm import Algorithm, Contraction, TeTensor, Window
 from tenon.backends.expressions.scalars import Scalar
 from tenon.ir import dims, nn
-from tenon.ir.block_weights import BlockPanels, DequantizeBlocks
 from tenon.ir.builder import Builder
 from tenon.ir.core import Block, Node, Op, Value, copy_node
 from tenon.ir.dims import Dim, Shape
@@ -21,9 +20,10 @@ from tenon.ir.kernel import KernelBody, Link
 from tenon.ir.nn.elementwise import DIVISION_BY_ZERO
 from tenon.ir.nn.indexing import OUT_OF_RANGE
 from tenon.ir.nn.reduction import identity
-from tenon.ir.packed_weights import CorrectedPairs, Interleaved, PackedWeights, StrassenWeights, Unpack
 from tenon.ir.types import CODED_BITS, F32, I32, I64, U8, DType, compute_type, is_integer
-from tenon.ir.winograd_weights import WinogradIntegers, WinogradWeights
+from tenon.ir.weights.blocks import BlockPanels, DequantizeBlocks
+from tenon.ir.weights.packed import CorrectedPairs, Interleaved, PackedWeights, StrassenWeights, Unpack
+from tenon.ir.weights.winograd import WinogradIntegers, WinogradWeights
 
 Rule = Callable[..., TeTensor]
 """`rule(algorithm, op, result, *operands)` gives the stage of the result."""

@@ -8,10 +8,10 @@ import numpy as np
 
 from tenon.frontend.lowering.coded_types import is_coded_integer, levels_of
 from tenon.ir import nn
-from tenon.ir.block_weights import BITS, DequantizeBlocks
 from tenon.ir.builder import emit
 from tenon.ir.core import Value
 from tenon.ir.types import CODED_BITS, F32, I8, U8, Array
+from tenon.ir.weights.blocks import BITS, DequantizeBlocks
 
 
 def from_codes(

@@ -21,9 +21,9 @@ from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
-import tenon.ir.block_weights
 import tenon.ir.exec
-import tenon.ir.winograd_weights  # noqa: F401  (these register their ops, and those that they build on)
+import tenon.ir.weights.blocks
+import tenon.ir.weights.winograd  # noqa: F401  (these register their ops, and those that they build on)
 from tenon.errors import TenonError
 from tenon.ir.core import OPS, Block, Graph, Node, Op, Value
 from tenon.ir.nn.elementwise import KINDS, Elementwise

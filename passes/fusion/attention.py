@@ -2,9 +2,9 @@
 
 from tenon.ir import nn
 from tenon.ir.core import Block, Node, Value
-from tenon.ir.packed_weights import KernelWeights
 from tenon.ir.traits import Read
 from tenon.ir.types import compute_type
+from tenon.ir.weights.packed import KernelWeights
 from tenon.passes.fusion.groups import Group, find_users
 
 

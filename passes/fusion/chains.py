@@ -10,9 +10,9 @@ import math
 from tenon.ir import dims, nn
 from tenon.ir.core import Block, Graph, Node, Value, copy_node
 from tenon.ir.kernel import Fused, Link
-from tenon.ir.packed_weights import KernelWeights, PackedWeights, StrassenWeights
 from tenon.ir.rewrite import count_uses, merge_sources
 from tenon.ir.types import TensorType, is_float
+from tenon.ir.weights.packed import KernelWeights, PackedWeights, StrassenWeights
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import only_widens
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 
 from tenon.ir import nn
 from tenon.ir.core import Block, Node, Value
-from tenon.ir.packed_weights import KernelWeights
 from tenon.ir.traits import Read, traits
-from tenon.ir.winograd_weights import Winograd
+from tenon.ir.weights.packed import KernelWeights
+from tenon.ir.weights.winograd import Winograd
 from tenon.passes.fusion.directions import crossing_transposes
 from tenon.passes.fusion.rematerialize_masks import steps_of_pattern
 from tenon.passes.patterns import only_widens

@@ -1,9 +1,9 @@
 """Gives each reader of a widened tensor a copy of the widening, so that the tensor stays narrow in memory."""
 
-from tenon.ir.block_weights import DequantizeBlocks
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
 from tenon.ir.rewrite import rewrite, use_count
+from tenon.ir.weights.blocks import DequantizeBlocks
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import is_widening, only_widens, stored_constant, widened_again
 

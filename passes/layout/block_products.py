@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from tenon.ir import nn
-from tenon.ir.block_weights import BlockPanels, DequantizeBlocks
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
 from tenon.ir.nn import rounding
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import Array
+from tenon.ir.weights.blocks import BlockPanels, DequantizeBlocks
 from tenon.passes.manager import Changes, Options
 
 

@@ -10,7 +10,7 @@ from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import is_float
-from tenon.ir.winograd_weights import Winograd
+from tenon.ir.weights.winograd import Winograd
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import only_widens, stored_constant, widened_again
 

@@ -12,9 +12,9 @@ import numpy as np
 from tenon.ir import nn
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
-from tenon.ir.packed_weights import CorrectedPairs, IntegerPanels, Interleaved
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import F32, I8, I16, I32, U8, Array, is_integer, value_range
+from tenon.ir.weights.packed import CorrectedPairs, IntegerPanels, Interleaved
 from tenon.passes.layout.weight_packing import Product, as_product
 from tenon.passes.layout.winograd import suits_winograd
 from tenon.passes.manager import Changes, Layouts, Options

@@ -9,9 +9,9 @@ import numpy as np
 from tenon.ir import nn
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
-from tenon.ir.packed_weights import StrassenWeights
 from tenon.ir.rewrite import rewrite, use_count
 from tenon.ir.types import F32, Array
+from tenon.ir.weights.packed import StrassenWeights
 from tenon.passes.layout.mixing import find_thresholded, is_masked
 from tenon.passes.layout.weight_packing import as_product
 from tenon.passes.manager import Changes, Options

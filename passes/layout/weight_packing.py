@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tenon.ir import dims, nn
-from tenon.ir.block_weights import DequantizeBlocks
 from tenon.ir.builder import emit
 from tenon.ir.core import Graph, Node, Value
 from tenon.ir.dims import Dim
-from tenon.ir.packed_weights import Unpack
 from tenon.ir.rewrite import rewrite
 from tenon.ir.types import Array
+from tenon.ir.weights.blocks import DequantizeBlocks
+from tenon.ir.weights.packed import Unpack
 from tenon.passes.manager import Changes, Options
 from tenon.passes.patterns import stored_constant
 

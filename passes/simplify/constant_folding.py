@@ -4,9 +4,9 @@ from tenon.errors import InputError
 from tenon.ir import nn
 from tenon.ir.core import Graph, Node, Value, dims_in
 from tenon.ir.interpreter import Interpreter
-from tenon.ir.packed_weights import KernelWeights
 from tenon.ir.rewrite import rewrite, use_count
 from tenon.ir.types import Array
+from tenon.ir.weights.packed import KernelWeights
 from tenon.passes.manager import Changes, Options
 
 FREE_BYTES = 1 << 20

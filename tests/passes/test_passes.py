@@ -14,10 +14,10 @@ from filecheck.options import parse_argv_options
 
 from support.graphs import assert_same, random_feeds
 from tenon.ir.interpreter import interpret
-from tenon.ir.packed_weights import IntegerPanels
 from tenon.ir.text.parser import parse_graph
 from tenon.ir.verifier import verify
-from tenon.ir.winograd_weights import WinogradWeights
+from tenon.ir.weights.packed import IntegerPanels
+from tenon.ir.weights.winograd import WinogradWeights
 from tenon.passes import pipeline
 from tenon.passes.manager import Options
 

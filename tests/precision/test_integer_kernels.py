@@ -19,7 +19,7 @@ from tenon.backends.cpu import build, layouts
 from tenon.backends.link import toolchain
 from tenon.ir import nn
 from tenon.ir.interpreter import interpret
-from tenon.ir.packed_weights import CorrectedPairs, Interleaved, ShortSums
+from tenon.ir.weights.packed import CorrectedPairs, Interleaved, ShortSums
 
 SAME = ((1, 1), (1, 1))
 

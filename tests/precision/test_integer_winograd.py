@@ -11,7 +11,7 @@ from support.integers import centred, extreme
 from tenon.backends.cpu.layouts import Layouts
 from tenon.ir import nn
 from tenon.ir.interpreter import interpret
-from tenon.ir.winograd_weights import WinogradIntegers
+from tenon.ir.weights.winograd import WinogradIntegers
 
 SAME = ((1, 1), (1, 1))
 

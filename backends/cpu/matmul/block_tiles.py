@@ -15,10 +15,10 @@ from tenon.backends.cpu.matmul.tiling import lead
 from tenon.backends.expressions import scalars
 from tenon.backends.targets.instructions import Dot
 from tenon.ir import dims
-from tenon.ir.block_weights import BlockPanels
 from tenon.ir.core import Value
 from tenon.ir.dims import Dim
 from tenon.ir.types import F32, I8, U8
+from tenon.ir.weights.blocks import BlockPanels
 
 _WIDTH, _WORD = BlockPanels.WIDTH, BlockPanels.WORD
 _MOST_ROWS = 8

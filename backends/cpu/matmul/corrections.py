@@ -12,7 +12,7 @@ from tenon.backends.cpu.matmul.product import Product
 from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim
-from tenon.ir.packed_weights import CorrectedPairs
+from tenon.ir.weights.packed import CorrectedPairs
 
 
 def add_corrections(product: Product, panel: Dim, rows: Sequence[Sequence[Dim]], sums: Place, stride: Dim) -> None:

@@ -22,8 +22,8 @@ from tenon.backends.cpu.matmul.tiling import Tiling
 from tenon.backends.expressions import indices, scalars
 from tenon.ir import dims
 from tenon.ir.dims import Dim
-from tenon.ir.packed_weights import Interleaved
 from tenon.ir.types import DType, compute_type, is_float
+from tenon.ir.weights.packed import Interleaved
 
 _CHAINS = 8
 _MEMORY_BOUND_ROWS = 2

@@ -21,8 +21,8 @@ from tenon.backends.expressions import indices
 from tenon.backends.expressions.algorithm import Contraction
 from tenon.ir import dims
 from tenon.ir.dims import Dim
-from tenon.ir.packed_weights import CorrectedPairs, Interleaved, PackedWeights
 from tenon.ir.types import DType, compute_type
+from tenon.ir.weights.packed import CorrectedPairs, Interleaved, PackedWeights
 
 _MAX_PREFETCHED_LINES = 4
 """For each row and panel. More would stall the loads, and the hardware follows a longer run by itself."""

@@ -11,7 +11,7 @@ from tenon.backends.targets import Target
 from tenon.backends.targets.instructions import Dot
 from tenon.ir import dims, nn, winograd
 from tenon.ir.dims import Shape
-from tenon.ir.winograd_weights import WinogradWeights
+from tenon.ir.weights.winograd import WinogradWeights
 
 _IMAGE_SIDE = 512
 _MEMORY_BYTES_PER_CYCLE = 6

@@ -18,7 +18,7 @@ import numpy as np
 
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim, Shape
-from tenon.ir.winograd_weights import Winograd
+from tenon.ir.weights.winograd import Winograd
 
 _MOST_REORDERED = 64
 """Among more tiles, those at the edge are too few to matter."""

@@ -18,8 +18,8 @@ from tenon.backends.cpu.matmul.microkernel import Place, Rows
 from tenon.backends.cpu.matmul.product import Product
 from tenon.backends.cpu.matmul.tiling import Tiling, cached_count, typical
 from tenon.ir import dims
-from tenon.ir.block_weights import BlockPanels
 from tenon.ir.dims import Dim
+from tenon.ir.weights.blocks import BlockPanels
 
 _FLOPS_PER_WEIGHT = 4
 """What reading one costs, in the time of flops."""

@@ -28,7 +28,7 @@ from tenon.backends.cpu.schedules.rows import is_costly
 from tenon.backends.expressions import indices
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
-from tenon.ir.packed_weights import StrassenWeights
+from tenon.ir.weights.packed import StrassenWeights
 
 _CHAINS, _WIDEST_STRIP = 4, 12
 """In vectors."""

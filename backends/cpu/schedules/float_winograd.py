@@ -23,7 +23,7 @@ from tenon.backends.expressions import indices
 from tenon.ir import dims
 from tenon.ir.dims import Dim
 from tenon.ir.types import F32
-from tenon.ir.winograd_weights import WinogradTransform, WinogradWeights
+from tenon.ir.weights.winograd import WinogradTransform, WinogradWeights
 
 _MOST_CONTRAST = 64.0
 """Between the largest input of a patch and the least of its witnesses."""

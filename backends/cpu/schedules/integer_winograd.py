@@ -20,7 +20,7 @@ from tenon.backends.cpu.matmul.tiling import Problem, integer_winograd_block
 from tenon.backends.cpu.schedules.winograd import Convolution, combination, forward, plane_size
 from tenon.ir.dims import Dim
 from tenon.ir.types import Array
-from tenon.ir.winograd_weights import WinogradIntegers
+from tenon.ir.weights.winograd import WinogradIntegers
 
 
 def schedule(frame: Frame) -> Dim:

@@ -36,8 +36,8 @@ from tenon.backends.targets import KIB
 from tenon.ir import dims, nn
 from tenon.ir.dims import Dim
 from tenon.ir.types import Array
+from tenon.ir.weights.winograd import Winograd
 from tenon.ir.winograd import Transforms
-from tenon.ir.winograd_weights import Winograd
 
 Read = Callable[[Sequence[Dim]], Register]
 Write = Callable[[Sequence[Dim], Register], None]

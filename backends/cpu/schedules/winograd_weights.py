@@ -11,7 +11,7 @@ from tenon.backends.expressions.algorithm import Algorithm, TeTensor
 from tenon.backends.expressions.rules import rule
 from tenon.ir.core import Value
 from tenon.ir.dims import Dim
-from tenon.ir.winograd_weights import WinogradTransform
+from tenon.ir.weights.winograd import WinogradTransform
 
 
 @rule(WinogradTransform)

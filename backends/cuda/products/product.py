@@ -19,9 +19,9 @@ from tenon.backends.expressions.algorithm import Bindings, Contraction
 from tenon.ir import dims, nn
 from tenon.ir.core import Node, Value
 from tenon.ir.dims import Dim
-from tenon.ir.packed_weights import Interleaved, Unpack
 from tenon.ir.traits import traits
 from tenon.ir.types import BF16, F16, F32, I8, I32, U8, DType, compute_type, is_float
+from tenon.ir.weights.packed import Interleaved, Unpack
 
 _T = TypeVar("_T")
 

@@ -9,10 +9,10 @@ from tenon.frontend.lowering import block_weights
 from tenon.frontend.onnx.node import OnnxNode
 from tenon.frontend.onnx.registry import converts
 from tenon.ir import nn
-from tenon.ir.block_weights import BITS, BlockPanels, unpacked
 from tenon.ir.core import Value
 from tenon.ir.dims import Dim
 from tenon.ir.types import CODED_BITS, F32, I64, U8, Array, is_float
+from tenon.ir.weights.blocks import BITS, BlockPanels, unpacked
 
 _DOMAIN = "com.microsoft"
 _INT8_LEVEL = 4

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from tenon.ir import nn
 from tenon.ir.core import Block, Graph, Node, Value, attributes
 from tenon.ir.kernel import Fused
-from tenon.ir.packed_weights import PackedWeights
 from tenon.ir.traits import runs_at_load
+from tenon.ir.weights.packed import PackedWeights
 from tenon.runtime.module import Module
 
 _MAX_ATTRIBUTE = 120

@@ -7,7 +7,7 @@ import tenon
 from support.graphs import check, on_x86, random, runnable, trace, weights
 from tenon import compiler
 from tenon.ir import nn
-from tenon.ir.packed_weights import StrassenWeights
+from tenon.ir.weights.packed import StrassenWeights
 from tenon.passes import pipeline
 from tenon.passes.manager import run_passes
 

@@ -13,7 +13,7 @@ from tenon.compiler import pass_options
 from tenon.ir import nn
 from tenon.ir.interpreter import interpret
 from tenon.ir.types import BF16, F16, F32
-from tenon.ir.winograd_weights import WinogradWeights
+from tenon.ir.weights.winograd import WinogradWeights
 
 ON = {"winograd": True}
 

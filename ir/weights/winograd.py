@@ -10,8 +10,8 @@ import numpy as np
 
 from tenon.ir import winograd
 from tenon.ir.core import Op
-from tenon.ir.packed_weights import Interleaved, PackedWeights, Unpack
 from tenon.ir.types import BF16, F16, F32, I16, Array, TensorType
+from tenon.ir.weights.packed import Interleaved, PackedWeights, Unpack
 
 _STORED = (F32, F16, BF16)
 

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from tenon.ir.packed_weights import KernelWeights
 from tenon.ir.types import F32, U8, Array, TensorType
+from tenon.ir.weights.packed import KernelWeights
 
 BITS = (2, 4, 8)
 
