@@ -23,6 +23,7 @@ from tenon.autotune.jobs.packs.taking import take
 from tenon.autotune.jobs.packs.writing import RoundWriter
 from tenon.autotune.measure import worker
 from tenon.autotune.measure.pack_folder import PackFolder
+from tenon.autotune.measure.seeds import WEIGHT_PERIODS
 from tenon.autotune.records import log
 from tenon.autotune.records.log import Best, Records, Trial
 from tenon.backends import targets
@@ -179,7 +180,8 @@ def test_a_pack_holds_none_of_the_weights_and_little_in_their_place(tmp_path):
     data = [lz4.block.decompress(x[16:], int.from_bytes(x[:8], "little")) for x in stored if x[:4] != b"\x7fELF"]
     assert max(map(len, data)) > 8e6 > 10 * max(map(len, stored))
     shipped = np.frombuffer(max(data, key=len), np.float32)
-    assert len(np.unique(shipped)) < 200 and shipped.std() == pytest.approx(1 / 8, rel=0.1)
+    # Each layer has one short sequence, and for Strassen's algorithm the sizes that follow from it.
+    assert len(np.unique(shipped)) <= 2 * 2 * max(WEIGHT_PERIODS) and shipped.std() == pytest.approx(1 / 8, rel=0.1)
 
 
 @system

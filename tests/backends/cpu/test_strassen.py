@@ -67,8 +67,8 @@ def test_a_convolution_with_a_residual_and_an_odd_number_of_pixels(target):
     def block(x):
         return nn.gelu(nn.conv(x, weights(768, 768, 1, 1) / 28.0) + weights(768, 1, 1) + x)
 
-    assert is_chosen(block, (1, 768, 11, 13), target)
-    check(block, (1, 768, 11, 13), target=target)
+    assert is_chosen(block, (1, 768, 17, 19), target)
+    check(block, (1, 768, 17, 19), target=target)
 
 
 def test_it_leaves_products_whose_rounding_would_show():
